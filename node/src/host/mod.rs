@@ -1,0 +1,20 @@
+//! Everything that cluster logic needs from the machine, behind traits that a simulator can fake.
+//!
+//! Timers and tasks come straight from tokio, whose clock the simulator pauses. Randomness comes
+//! from one seed.
+
+mod network;
+
+use std::time::Duration;
+
+pub use network::{FrameReceiver, FrameSender, Link, MAX_FRAME, Network, NetworkError};
+
+/// The machine's calendar and memory gauge.
+pub trait Machine: Send + Sync + 'static {
+    /// Time since the Unix epoch by this machine's clock, which may be wrong and may jump.
+    fn wall_clock(&self) -> Duration;
+
+    /// Bytes of memory that the whole process is using, leaving out freed memory that the
+    /// allocator is about to return. `None` where only the store's own count is known.
+    fn footprint(&self) -> Option<u64>;
+}

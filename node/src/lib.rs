@@ -1,0 +1,9 @@
+//! Roundel: memcached that survives failures.
+//!
+//! A request flows one way: `protocol` -> `coordinator` -> `store` or `peer`. Cluster logic reaches
+//! the network, the clock and the disk only through the traits in [`host`], so the same code runs
+//! in production and in the seeded simulator.
+
+pub mod command;
+pub mod host;
+pub mod settings;

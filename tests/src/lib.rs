@@ -1,0 +1,1 @@
+//! Roundel's simulator and the harness for real-process tests.
