@@ -3,7 +3,7 @@
 use std::future::Future;
 
 use bytes::Bytes;
-use roundel_ring::{Epoch, Partition};
+use roundel_ring::{ClusterId, Epoch, Partition};
 
 use super::{Command, Failure, Item, Outcome, UnixSeconds};
 
@@ -62,6 +62,7 @@ pub struct Usage {
 /// What a client needs to send each key straight to a replica.
 #[derive(Clone, Debug)]
 pub struct Topology {
+    pub cluster: ClusterId,
     pub epoch: Epoch,
     /// The client address of each member, in the ring's order, and whether it is up.
     pub members: Vec<(String, bool)>,

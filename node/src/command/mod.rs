@@ -1,12 +1,15 @@
 //! The one command type that every protocol decodes to, and what comes of running it.
 
+mod apply;
 mod backend;
 mod failure;
+mod wire;
 
 use std::borrow::Cow;
 
 use bytes::Bytes;
 
+pub use apply::Context;
 pub use backend::{Backend, Scanned, Topology, Usage};
 pub use failure::{Cause, Failure};
 
@@ -36,7 +39,7 @@ pub struct Item<V = Bytes> {
     pub value: V,
     pub flags: u32,
     pub expiry: Expiry,
-    /// In an [`Op::Set`], zero asks for a fresh token.
+    /// In a command, zero asks for a fresh token.
     pub cas: u64,
     /// Marked out of date by a meta command, but still served.
     pub stale: bool,
@@ -69,21 +72,133 @@ pub enum Op<'a> {
     Atomic(Atomic<'a>),
 }
 
+/// A read. The default is the classic `get`, which never writes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Get {}
+pub struct Get {
+    /// Does not count as a use of the item, for eviction or for `fetched`.
+    pub peek: bool,
+    /// The client understands [`Outcome::Won`], so it may be the one to recompute a stale item.
+    pub may_win: bool,
+    /// Also wins an item that expires before this second. Zero for none.
+    pub win_before: UnixSeconds,
+    /// On a miss, stores an empty item with this expiry and wins it.
+    pub create: Option<Expiry>,
+    /// The token of an item so created. Zero asks for a fresh one.
+    pub cas: u64,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Atomic<'a> {
-    /// Changes nothing. A read falls back on it when a round in progress hides the current value.
+    /// The get, as one step with any write that it calls for. A plain read also falls back on it
+    /// when a round in progress hides the current value.
     Read(Get),
+    Touch(Touch),
     Add(Item<&'a [u8]>),
+    Replace(Item<&'a [u8]>),
+    Cas {
+        item: Item<&'a [u8]>,
+        expected: u64,
+        /// A token below the current one still stores the value, marked stale.
+        accept_older: bool,
+    },
+    /// Append or prepend. The item's flags and expiry count only if it is created.
+    Concat {
+        item: Item<&'a [u8]>,
+        in_front: bool,
+        create: bool,
+        /// Zero matches any token.
+        expected: u64,
+    },
+    Count(Count),
+    Delete {
+        expected: Option<u64>,
+    },
+    Invalidate(Invalidate),
+}
+
+/// A get that also gives the item a new expiry.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Touch {
+    pub get: Get,
+    pub expiry: Expiry,
+    /// The outcome's value is left empty, so that it need not travel.
+    pub omit_value: bool,
+    /// The outcome shows the old expiry. Meta flags act in their order, and this is `t` before `T`.
+    pub show_old_expiry: bool,
+    /// [`Get::win_before`] judges the new expiry: `T` before `R`.
+    pub win_by_new_expiry: bool,
+}
+
+/// Increment, which wraps, or decrement, which stops at zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Count {
+    pub delta: u64,
+    pub down: bool,
+    /// Zero matches any token.
+    pub expected: u64,
+    /// On a miss, stores `initial` with this expiry, and does not apply the delta.
+    pub create: Option<Expiry>,
+    pub initial: u64,
+    /// A new expiry for a counter that exists.
+    pub expiry: Option<Expiry>,
+    /// The new token. Zero asks for a fresh one.
+    pub cas: u64,
+}
+
+/// A meta delete that leaves the item in place, under a new token.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Invalidate {
+    pub expected: Option<u64>,
+    /// Marks it stale, for the next reader to win.
+    pub stale: bool,
+    /// Empties the value and sets these flags.
+    pub empty: Option<u32>,
+    pub expiry: Option<Expiry>,
+    /// The new token. Zero asks for a fresh one.
+    pub cas: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Miss,
     /// `fetched` says whether the replica that served the value had served it before.
-    Hit { item: Item, fetched: bool },
-    Stored { cas: u64 },
+    Hit {
+        item: Item,
+        fetched: bool,
+    },
+    /// A hit, and this client alone is to recompute the item.
+    Won {
+        item: Item,
+        created: bool,
+    },
+    Stored {
+        cas: u64,
+    },
+    /// The key was there for an add, missing for a replace or an append, or would have grown too large.
+    NotStored,
+    /// The item's token is not the one expected.
+    Exists,
+    Deleted,
+    Counted {
+        value: u64,
+        cas: u64,
+        expiry: Expiry,
+        created: bool,
+    },
+    NotNumeric,
     Failed(Failure),
+}
+
+/// A number of one or more digits and nothing else, if it fits.
+#[inline]
+pub(crate) fn decimal(digits: &[u8]) -> Option<u64> {
+    let mut number = 0u64;
+    for byte in digits {
+        let digit = byte.wrapping_sub(b'0');
+        if digit > 9 {
+            return None;
+        }
+        number = number.checked_mul(10)?.checked_add(digit.into())?;
+    }
+    (!digits.is_empty()).then_some(number)
 }
