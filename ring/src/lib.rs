@@ -5,8 +5,19 @@
 
 #![warn(missing_docs)]
 
+mod encoding;
+mod fingers;
 mod ids;
+mod member;
 mod partition;
+mod placement;
+mod quota;
+mod ring;
+mod seating;
+mod zones;
 
+pub use fingers::{Fingers, MAX_HOPS, neighbours};
 pub use ids::{ClusterId, Epoch, Life, NodeId, Slot, Stamp};
+pub use member::{MAX_MEMBERS, MAX_REPLICAS, MAX_WEIGHT, Member, RingError};
 pub use partition::{PARTITIONS, Partition, PartitionSet, Position};
+pub use ring::{Moves, Ring};
