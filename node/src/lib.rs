@@ -8,3 +8,4 @@ pub mod codec;
 pub mod command;
 pub mod host;
 pub mod settings;
+pub mod store;

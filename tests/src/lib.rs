@@ -1,1 +1,3 @@
 //! Roundel's simulator and the harness for real-process tests.
+
+pub mod sim;

@@ -3,10 +3,16 @@
 //! Timers and tasks come straight from tokio, whose clock the simulator pauses. Randomness comes
 //! from one seed.
 
+mod disk;
+mod file_disk;
 mod network;
 
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
+pub use disk::{Disk, DiskError, DiskFile, Io};
+pub use file_disk::{DataDirError, FileDisk};
 pub use network::{FrameReceiver, FrameSender, Link, MAX_FRAME, Network, NetworkError};
 
 /// The machine's calendar and memory gauge.
@@ -17,4 +23,9 @@ pub trait Machine: Send + Sync + 'static {
     /// Bytes of memory that the whole process is using, leaving out freed memory that the
     /// allocator is about to return. `None` where only the store's own count is known.
     fn footprint(&self) -> Option<u64>;
+
+    /// Every task of a node passes through here before it is spawned, so that a simulator can freeze it.
+    fn supervise(&self, task: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
+        task
+    }
 }

@@ -1,0 +1,4 @@
+//! Tests on the seeded simulator, one module for each topic.
+
+mod log;
+mod state_file;
