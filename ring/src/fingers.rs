@@ -8,7 +8,7 @@
 use crate::{NodeId, Partition, Position, Ring};
 
 /// The most hops that a message may take before it is dropped.
-pub const MAX_HOPS: usize = 16;
+pub const MAX_HOPS: usize = 32;
 
 /// One node's routing table. Make a new one when the ring's members change.
 #[derive(Clone, Debug)]

@@ -14,6 +14,8 @@ mod placement;
 mod quota;
 mod ring;
 mod seating;
+#[cfg(test)]
+mod tests;
 mod zones;
 
 pub use fingers::{Fingers, MAX_HOPS, neighbours};

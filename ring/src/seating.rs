@@ -12,7 +12,7 @@ pub(crate) const VACANT: u16 = u16::MAX;
 
 /// Who may sit where.
 pub(crate) trait Rule {
-    /// The members worth considering for a partition.
+    /// The members worth considering for a partition: at least all that it could admit.
     fn candidates(&self, partition: usize) -> &[u16];
     /// Whether `member` may take a seat in `partition` beside `others`.
     fn admits(&self, partition: usize, others: &[u16], member: u16) -> bool;
@@ -160,6 +160,7 @@ impl<'a, R: Rule> Seating<'a, R> {
         let mut queue: Vec<u16> = (0..self.surplus.len() as u16).filter(|&member| self.surplus(member) > 0).collect();
         let mut reached = vec![Reached::NotYet; self.surplus.len()];
         queue.iter().for_each(|&member| reached[usize::from(member)] = Reached::HasSurplus);
+        let mut unreached: Vec<u16> = (0..self.surplus.len() as u16).collect();
 
         // Members before these marks have had their free, and their paid, steps tried.
         let (mut free_mark, mut paid_mark, mut level_end) = (0, 0, 0);
@@ -175,7 +176,14 @@ impl<'a, R: Rule> Seating<'a, R> {
             for &seat in &seats_of[usize::from(giver)] {
                 let partition = seat / self.width;
                 let former = self.former_holders(partition);
-                let takers = if paying || !former.contains(&giver) { self.rule.candidates(partition) } else { former };
+                let takers = match self.rule.candidates(partition) {
+                    _ if !paying && former.contains(&giver) => former,
+                    few if few.len() < unreached.len() => few,
+                    _ => {
+                        unreached.retain(|&member| reached[usize::from(member)] == Reached::NotYet);
+                        &unreached
+                    }
+                };
                 for &taker in takers {
                     // Two steps in one partition could each obey the rule and break it together.
                     if reached.get(usize::from(taker)) != Some(&Reached::NotYet)
