@@ -1,3 +1,4 @@
 //! Roundel's simulator and the harness for real-process tests.
 
+pub mod history;
 pub mod sim;

@@ -1,0 +1,130 @@
+//! The checker must refuse each kind of wrong history, and agree with a naive twin on random ones.
+
+use std::time::Duration;
+
+use super::model::{Model, State};
+use super::{Allowances, History, Operation, Reply, Request, Seen};
+use crate::sim::Dice;
+
+fn set(value: &str) -> Request {
+    Request::Set { value: value.into(), expiry: 0 }
+}
+
+fn hit(value: &str) -> Reply {
+    Reply::Hit(Seen { value: value.into(), ..Seen::default() })
+}
+
+const STORED: Reply = Reply::Stored(None);
+
+/// One operation a second, none overlapping.
+fn in_turn(steps: &[(Request, Reply)]) -> History {
+    let history = History::default();
+    for (second, (request, reply)) in steps.iter().cloned().enumerate() {
+        let now = Duration::from_secs(second as u64);
+        history.end(history.begin("client", "key", request, now), reply, now);
+    }
+    history
+}
+
+fn accepts(steps: &[(Request, Reply)]) -> bool {
+    in_turn(steps).check(Allowances::default()).is_ok()
+}
+
+#[test]
+fn an_unknown_write_applies_late_or_never_but_not_twice() {
+    let start = [(set("1"), STORED), (Request::Incr(1), Reply::Unknown), (Request::Get, hit("1"))];
+    let then = |values: &[&str]| [start.to_vec(), values.iter().map(|it| (Request::Get, hit(it))).collect()].concat();
+    assert!(accepts(&then(&["1", "1"])));
+    assert!(accepts(&then(&["1", "2"])));
+    assert!(!accepts(&then(&["2", "1"])));
+    assert!(!accepts(&then(&["2", "3"])));
+}
+
+#[test]
+fn a_write_that_was_not_applied_must_never_show() {
+    assert!(!accepts(&[(set("a"), Reply::NotApplied), (Request::Get, hit("a"))]));
+}
+
+#[test]
+fn a_cache_may_forget_but_not_remember_again() {
+    let cache = Allowances { eviction: true, ..Allowances::default() };
+    let steps = [(set("a"), STORED), (Request::Get, Reply::Miss), (Request::Get, hit("a"))];
+    assert!(!accepts(&steps[..2]));
+    assert!(in_turn(&steps[..2]).check(cache).is_ok());
+    assert!(in_turn(&steps).check(cache).is_err());
+}
+
+#[test]
+fn an_item_expires_neither_early_nor_late() {
+    let until = |expiry, reply| [(Request::Set { value: "a".into(), expiry }, STORED), (Request::Get, reply)];
+    assert!(accepts(&until(1, Reply::Miss)) && accepts(&until(2, hit("a"))));
+    assert!(!accepts(&until(2, Reply::Miss)) && !accepts(&until(1, hit("a"))));
+}
+
+#[test]
+fn a_token_serves_once_and_never_repeats() {
+    let cas = Request::Cas { value: "b".into(), expiry: 0, token: 5 };
+    let first = (set("a"), Reply::Stored(Some(5)));
+    assert!(accepts(&[first.clone(), (cas.clone(), STORED), (cas.clone(), Reply::Exists)]));
+    assert!(!accepts(&[first.clone(), (cas.clone(), STORED), (cas, STORED)]));
+    assert!(!accepts(&[first.clone(), first]));
+}
+
+#[test]
+fn a_flush_empties_every_key() {
+    assert!(!accepts(&[(set("a"), STORED), (Request::Flush, Reply::Done), (Request::Get, hit("a"))]));
+}
+
+#[test]
+fn pipelined_writes_keep_their_order() {
+    for (last_read, right) in [("a", false), ("b", true)] {
+        let (history, now) = (History::default(), Duration::ZERO);
+        let tickets = ["a", "b"].map(|value| history.begin("client", "key", set(value), now));
+        history.pipelined(&tickets);
+        tickets.into_iter().for_each(|ticket| history.end(ticket, STORED, now));
+        history.end(history.begin("client", "key", Request::Get, now), hit(last_read), now);
+        assert_eq!(history.check(Allowances::default()).is_ok(), right);
+    }
+}
+
+/// Tries every order.
+fn naive(model: &Model<'_>, state: &State, left: &[&Operation], eviction: bool) -> bool {
+    let answered = || left.iter().filter(|operation| operation.reply != Reply::Unknown);
+    let Some(horizon) = answered().map(|operation| operation.ended.order).min() else { return true };
+    let can_go_first = |index: usize| {
+        let (Operation { request, reply, began, .. }, rest) =
+            (left[index], [&left[..index], &left[index + 1..]].concat());
+        began.order < horizon && model.step(state, request, reply).is_some_and(|it| naive(model, &it, &rest, eviction))
+    };
+    (0..left.len()).any(can_go_first) || eviction && state.is_some() && naive(model, &None, left, eviction)
+}
+
+#[test]
+fn the_search_agrees_with_trying_every_order() {
+    let mut verdicts = [0, 0];
+    for seed in 0..20_000 {
+        let (dice, history, mut open) = (Dice::new(seed), History::default(), Vec::new());
+        for _ in 0..7 {
+            let value = dice.pick(&["1", "2", "1 x"]);
+            let (request, reply) = dice.pick(&[
+                (set(value), STORED),
+                (Request::Get, dice.pick(&[hit(value), Reply::Miss])),
+                (Request::Add { value: value.into(), expiry: 0 }, dice.pick(&[STORED, Reply::NotStored])),
+                (Request::Incr(1), dice.pick(&[Reply::Counted(2, None), Reply::Counted(3, None), Reply::Miss])),
+                (Request::Append(" x".into()), dice.pick(&[STORED, Reply::NotStored])),
+                (Request::Delete, dice.pick(&[Reply::Done, Reply::Miss])),
+            ]);
+            open.push((history.begin("client", "key", request, Duration::ZERO), reply));
+            for (ticket, reply) in open.extract_if(.., |_| dice.chance(0.4)) {
+                history.end(ticket, reply, Duration::ZERO);
+            }
+        }
+        let eviction = dice.chance(0.3);
+        let verdict = history.check(Allowances { eviction, ..Allowances::default() }).is_ok();
+        let operations = &history.0.lock().operations;
+        let model = Model::new(operations.iter().map(|operation| &operation.reply));
+        assert_eq!(verdict, naive(&model, &None, &operations.iter().collect::<Vec<_>>(), eviction), "seed {seed}");
+        verdicts[usize::from(verdict)] += 1;
+    }
+    assert!(verdicts.iter().all(|&count| count > 2000), "{verdicts:?}");
+}
