@@ -19,7 +19,7 @@ use crate::store::preamble;
 pub const RETRY: Duration = Duration::from_millis(250);
 
 static ZEROS: [u8; 32 << 10] = [0; _];
-const MOST_PADDING: u64 = 1 << 20;
+const MOST_PADDING: u64 = 256 << 10;
 
 /// The segment being written.
 pub struct Head {
