@@ -5,6 +5,7 @@
 
 mod disk;
 mod file_disk;
+mod machine;
 mod network;
 
 use std::time::Duration;
@@ -13,6 +14,7 @@ use futures_util::future::BoxFuture;
 
 pub use disk::{Disk, DiskError, DiskFile, Io};
 pub use file_disk::{DataDirError, FileDisk};
+pub use machine::{RealMachine, available_memory};
 pub use network::{FrameReceiver, FrameSender, Link, MAX_FRAME, Network, NetworkError};
 
 /// The machine's calendar and memory gauge.
