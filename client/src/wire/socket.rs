@@ -1,8 +1,8 @@
 //! Opening a connection: TCP, then TLS, then the login, then asking which cluster is there.
 
 use std::fmt;
-use std::io::{self, ErrorKind};
 use std::future::poll_fn;
+use std::io::{self, ErrorKind};
 use std::pin::pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -126,7 +126,7 @@ impl Socket {
                 return Ok(reply);
             }
             let filled = timeout(self.patience, poll_fn(|cx| self.poll_fill(cx))).await;
-filled.map_err(|_| Cause::Deadline(self.address.clone()))??;
+            filled.map_err(|_| Cause::Deadline(self.address.clone()))??;
         }
     }
 
