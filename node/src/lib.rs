@@ -10,6 +10,7 @@ pub mod command;
 mod crypto;
 pub mod host;
 pub mod peer;
+pub mod protocol;
 pub mod secret;
 pub mod settings;
 pub mod store;

@@ -75,13 +75,14 @@ impl Atomic<'_> {
                 (Outcome::Exists, false)
             }
             (Self::Concat { item, in_front, .. }, Some(old)) => {
-                if old.value.len() + item.value.len() > context.max_value {
+                let length = old.value.len() + item.value.len();
+                if length > context.max_value {
                     return (Outcome::NotStored, false);
                 }
                 let parts = if *in_front { [item.value, &old.value] } else { [&old.value, item.value] };
                 let (value, cas) = (parts.concat().into(), context.token(item.cas));
-                let joined = Item { value, cas, flags: old.flags, expiry: old.expiry, ..Item::default() };
-                store(current, joined)
+                *old = Item { value, cas, flags: old.flags, expiry: old.expiry, ..Item::default() };
+                (Outcome::Joined { cas, length: length as u64 }, true)
             }
 
             (Self::Count(count), Some(item)) => count.on_hit(item, context),

@@ -8,6 +8,7 @@ mod wire;
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use roundel_ring::Stamp;
 
 pub use apply::Context;
 pub use backend::{Backend, Scanned, Topology, Usage};
@@ -26,6 +27,18 @@ pub struct Expiry(pub UnixSeconds);
 
 impl Expiry {
     pub const NEVER: Self = Self(0);
+    pub const PAST: Self = Self(1);
+
+    /// Reads memcached's `exptime`: zero is never, up to 30 days is from now, and more is a Unix time.
+    #[inline]
+    pub fn from_exptime(exptime: i64, now: UnixSeconds) -> Self {
+        match exptime {
+            ..0 => Self::PAST,
+            0 => Self::NEVER,
+            1..=2_592_000 => Self(now.saturating_add(exptime as u32)),
+            _ => Self(exptime.try_into().unwrap_or(UnixSeconds::MAX)),
+        }
+    }
 
     #[inline]
     pub fn has_passed(self, now: UnixSeconds) -> bool {
@@ -48,6 +61,17 @@ pub struct Item<V = Bytes> {
 }
 
 impl<V> Item<V> {
+    /// Seconds since it was written, going by its token. Zero if a client chose a token that is no stamp.
+    #[inline]
+    pub fn age(&self, now: UnixSeconds) -> u32 {
+        const START_OF_2025: u64 = 1_735_689_600;
+        const TICKS_PER_SECOND: u64 = 2_000_000;
+        match Stamp(self.cas).tick() / TICKS_PER_SECOND {
+            0..86_400 => 0,
+            seconds => u64::from(now).saturating_sub(START_OF_2025 + seconds) as u32,
+        }
+    }
+
     #[inline]
     pub fn with_value<W>(&self, value: W) -> Item<W> {
         Item { value, flags: self.flags, expiry: self.expiry, cas: self.cas, stale: self.stale, claimed: self.claimed }
@@ -70,6 +94,14 @@ pub enum Op<'a> {
     Set(Item<&'a [u8]>),
     /// Anything whose effect or reply depends on the current item.
     Atomic(Atomic<'a>),
+}
+
+impl Op<'_> {
+    /// Whether its outcome can carry a value.
+    #[inline]
+    pub fn is_retrieval(&self) -> bool {
+        matches!(self, Self::Get(_) | Self::Atomic(Atomic::Read(_) | Atomic::Touch(Touch { omit_value: false, .. })))
+    }
 }
 
 /// A read. The default is the classic `get`, which never writes.
@@ -173,6 +205,11 @@ pub enum Outcome {
     },
     Stored {
         cas: u64,
+    },
+    /// An append or prepend was stored, and the value is now this long.
+    Joined {
+        cas: u64,
+        length: u64,
     },
     /// The key was there for an add, missing for a replace or an append, or would have grown too large.
     NotStored,

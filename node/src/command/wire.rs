@@ -147,6 +147,7 @@ tagged!(Outcome:
     7 Counted { value, cas, expiry, created },
     8 NotNumeric,
     9 Failed(failure),
+    10 Joined { cas, length },
 );
 
 #[cfg(test)]
@@ -187,6 +188,7 @@ mod tests {
             Outcome::Hit { item, fetched: true },
             Outcome::Won { item: Item::default(), created: true },
             Outcome::Stored { cas: 1 << 60 },
+            Outcome::Joined { cas: 2, length: 3 },
             Outcome::NotStored,
             Outcome::Exists,
             Outcome::Deleted,

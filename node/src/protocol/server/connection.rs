@@ -1,0 +1,188 @@
+//! One client's loop: read, decode a batch, execute it, answer.
+//!
+//! A request that arrives whole costs one read, one write and no timer. Nothing more is read until
+//! the replies are sent, which is all the back-pressure there is.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::task::{Context, Poll};
+
+use futures_util::future::poll_immediate;
+
+use super::Seat;
+use super::budget::{STEP, Share};
+use super::link::{Link, Stream};
+use super::stats::Counter;
+use super::workspace::Workspace;
+use crate::access::{Denied, Role};
+use crate::command::Backend;
+use crate::protocol::codec::{Decoder, Need, Rights, Rules, Stop};
+
+/// The start of a request is set aside free of charge while it is no longer than this.
+const SHORT_START: usize = 256;
+
+/// How many values a connection's first batch asks for, and the most that any does.
+const FIRST_WINDOW: usize = 32;
+const LARGEST_WINDOW: usize = 256;
+/// The values of one batch should fill about this many steps.
+const WINDOW_STEPS: usize = 8;
+
+pub struct Connection<B> {
+    pub(super) seat: Seat<B>,
+    pub(super) link: Link,
+    pub(super) from: Box<str>,
+    pub(super) rights: Rights,
+    decoder: Decoder,
+    /// The start of a request whose rest has not come.
+    start: Box<[u8]>,
+    window: usize,
+}
+
+impl<B: Backend> Connection<B> {
+    pub(super) fn spawn(seat: Seat<B>, stream: Box<dyn Stream>, from: &str) {
+        let mut connection = Self {
+            link: Link { stream, share: Share::new(seat.0.budget.clone()) },
+            from: from.into(),
+            rights: if seat.0.options.access.requires_login() { Rights::Stranger } else { Rights::Open },
+            decoder: Decoder::default(),
+            start: Box::default(),
+            window: FIRST_WINDOW,
+            seat,
+        };
+        tokio::spawn(async move { connection.run().await });
+    }
+
+    async fn run(&mut self) {
+        let server = self.seat.0.clone();
+        // Polled once, it wakes this task when a drain begins, at no cost to each request.
+        let mut drain_begun = pin!(server.drain_begun.notified());
+        poll_immediate(&mut drain_begun).await;
+
+        while let Some(mut space) = poll_fn(|cx| self.poll_input(cx)).await {
+            // Boxed, so that an idle connection's task is small.
+            let worked = Box::pin(self.work(&mut space)).await;
+            server.counters.add(&mut space.tally);
+            match worked {
+                Ok(true) => space.give_back(server.budget.spare_limit),
+                Ok(false) => break,
+                Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
+                    server.counters.count(Counter::StalledConnections);
+                    return server.warn("closed a client", &self.from, &"it had stalled while buffers were short");
+                }
+                Err(_) => return,
+            }
+            self.link.share.hold(0);
+        }
+        self.link.share.keep(0);
+        Box::pin(self.link.close()).await;
+    }
+
+    /// Waits for input while holding no buffer. `None` ends the connection.
+    #[inline]
+    fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<Option<Box<Workspace>>> {
+        let server = &self.seat.0;
+        let mut space = Workspace::borrow();
+        space.input.extend_from_slice(&self.start);
+        let polled = self.link.poll_read(cx, &mut space.input);
+        if let Poll::Ready(Ok(read @ 1..)) = polled {
+            space.tally[Counter::BytesRead] += read as u64;
+            self.start = Box::default();
+            return Poll::Ready(Some(space));
+        }
+        space.give_back(server.budget.spare_limit);
+        if polled.is_ready() || server.is_draining() && self.start.is_empty() {
+            Poll::Ready(None)
+        } else {
+            Poll::Pending
+        }
+    }
+
+    /// Answers until the input runs out. False if the connection is to be closed.
+    async fn work(&mut self, space: &mut Workspace) -> io::Result<bool> {
+        let mut no_room = false;
+        loop {
+            let flooded = space.input.len() >= space.input.capacity().min(self.link.share.step());
+            let need = self.answer_input(space, no_room).await?;
+            self.send(space).await?;
+            let Some(need) = need else { return Ok(false) };
+
+            if self.link.share.reserved() > 0 && space.input.len() < STEP {
+                space.input.shrink_to(STEP);
+                self.link.share.keep(0);
+            }
+            if flooded {
+                // More is probably waiting: read more of it at once, but after other connections' turns.
+                space.input.reserve_exact(STEP.min(4 * space.input.capacity()).saturating_sub(space.input.len()));
+                tokio::task::yield_now().await;
+            }
+            if space.input.len() <= SHORT_START {
+                self.start = space.input[..].into();
+                return Ok(true);
+            }
+            no_room = !Box::pin(self.link.read_more(space, need)).await?;
+        }
+    }
+
+    /// Answers and removes every whole request in the input. `None` if the connection is to be closed.
+    #[inline]
+    async fn answer_input(&mut self, space: &mut Workspace, no_room: bool) -> io::Result<Option<Need>> {
+        let mut done = 0;
+        loop {
+            let server = &*self.seat.0;
+            let (now, is_cache) = (server.backend.now(), server.backend.is_cache());
+            let (max_value, rights) = (server.options.settings.max_value, &self.rights);
+            let rules = Rules { now, max_value, is_cache, rights, window: self.window, no_room };
+            let mut batch = std::mem::take(&mut space.batch).recycle();
+            let (used, stop) = self.decoder.decode(&space.input[done..], rules, &mut batch);
+            done += used;
+
+            if !batch.commands().is_empty() {
+                server.backend.execute(batch.commands(), &mut space.outcomes).await;
+            }
+            let before = space.output.len();
+            self.decoder.answer(&batch, &space.outcomes, now, &mut space.output);
+            let hits = space.tally.count_batch(&batch, &space.outcomes);
+            space.outcomes.clear();
+            space.batch = batch.recycle();
+            if let Some(mean) = (space.output.len() - before).checked_div(hits) {
+                let fitting = WINDOW_STEPS * self.link.share.step() / mean.max(1);
+                self.window = fitting.clamp(1, LARGEST_WINDOW.min(8 * self.window));
+            }
+
+            // A pool of connections logs in again only when one is closed.
+            let revoked = |user: &crate::access::User| user.may_unkeyed(Role::Read) == Err(Denied::Revoked);
+            let is_revoked = self.rights.user().is_some_and(revoked);
+            match stop {
+                Stop::Starved(_) | Stop::Full if is_revoked => return Ok(None),
+                Stop::Close => return Ok(None),
+                Stop::Starved(need) => {
+                    space.input.drain(..done);
+                    return Ok(Some(need));
+                }
+                Stop::Full => {}
+                Stop::Control(action, voice) => {
+                    self.seat.0.counters.add(&mut space.tally);
+                    let input = space.input.capacity();
+                    Box::pin(self.control(action, voice, &mut space.output, input)).await?;
+                }
+            }
+            if space.output.len() >= self.link.share.step() {
+                self.send(space).await?;
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    #[inline]
+    async fn send(&mut self, space: &mut Workspace) -> io::Result<()> {
+        if space.output.is_empty() {
+            return Ok(());
+        }
+        // Counted first, so that a client which has its reply finds it in the statistics.
+        space.tally[Counter::BytesWritten] += space.output.len() as u64;
+        self.seat.0.counters.add(&mut space.tally);
+        let held = space.footprint();
+        self.link.send(&mut space.output, held).await
+    }
+}
