@@ -1,0 +1,3 @@
+//! Tests that need root, Docker or other programs. Each is ignored unless asked for.
+
+mod protocol;
