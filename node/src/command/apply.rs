@@ -69,6 +69,8 @@ impl Atomic<'_> {
             }
             (Self::Cas { .. }, Some(_)) => (Outcome::Exists, false),
 
+            // memcached looks for an empty value before it looks at the token.
+            (Self::Count(_), Some(old)) if old.value.is_empty() => (Outcome::NotNumeric, false),
             (Self::Concat { expected, .. } | Self::Count(Count { expected, .. }), Some(old))
                 if *expected != 0 && *expected != old.cas =>
             {

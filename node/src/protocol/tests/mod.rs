@@ -4,6 +4,7 @@ mod binary;
 mod guards;
 mod limits;
 mod meta;
+mod sockets;
 mod splitting;
 mod table;
 mod text;

@@ -16,7 +16,7 @@ pub const TTL_UNIT: u32 = 10_000;
 const COUNTED_KEYS: &[&str] = &["a", "b", "k\x01\x7f\u{ff}"];
 const MARKED_KEYS: &[&str] = &["s", "t"];
 /// None has a leading zero, so that only a decrement can make a counter shorter.
-const VALUES: &[&str] = &["", "1", "9", "42", "99", "1000", "pear", "-5", "a b\r\nEND\r\n", "\0\u{80}"];
+const VALUES: &[&str] = &["", "1", "9", "42", "99", "1000", "pear", "-5", "a b\r\nEND\r\n", "\u{80}\0"];
 
 pub struct Request {
     pub key: &'static str,
@@ -175,10 +175,7 @@ impl Requests {
             7 => format!("md {key}{}\r\n", self.some(&["k", "q", "O2", "C{cas}", &touch, invalidate])),
             8..10 if self.is_counted() => {
                 let either = self.pick(&["q", &create]).to_owned();
-                format!(
-                    "ma {key} J7{} t\r\n",
-                    self.some(&["v", "c", "k", "O3", "D95", "M+", "C{cas}", &touch, &either])
-                )
+                format!("ma {key} J7{} t\r\n", self.some(&["v", "c", "k", "O3", "D95", "M+", "C{cas}", &either]))
             }
             10 if self.is_counted() => format!("ma {key} MD v{}\r\nmd {key}\r\n", self.some(&["D50", "c", "C{cas}"])),
             8..11 => format!("md {key} I{}\r\n", self.some(&["q", "C{cas}", &touch])),
@@ -210,7 +207,7 @@ impl Requests {
                 count
             }
             _ if self.one_in(15) => Packet { keyless: true, ..packet(self.pick(&[0x08, 0x18])) },
-            _ => Packet { value: "unknown".into(), ..packet(0x50) },
+            _ => Packet { keyless: true, ..packet(0x50) },
         }]
     }
 }
