@@ -27,7 +27,8 @@ async fn a_port_with_a_certificate_speaks_only_tls_and_its_unix_socket_none() {
 
     let mut roots = RootCertStore::empty();
     roots.add(made.cert.der().clone()).unwrap();
-    let config = ClientConfig::builder_with_provider(crate::crypto::provider()).with_safe_default_protocol_versions();
+    let config =
+        ClientConfig::builder_with_provider(crate::crypto::provider().into()).with_safe_default_protocol_versions();
     let connector = TlsConnector::from(Arc::new(config.unwrap().with_root_certificates(roots).with_no_client_auth()));
     let stream = TcpStream::connect(address).await.unwrap();
     let mut secure = connector.connect("localhost".try_into().unwrap(), stream).await.unwrap();
