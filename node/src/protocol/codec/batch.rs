@@ -11,6 +11,7 @@ const MAX_REPLIES: usize = 1024;
 pub struct Batch<'a> {
     pub(super) commands: Vec<Command<'a>>,
     replies: Vec<Reply<'a>>,
+    pub(super) retrievals: usize,
 }
 
 /// How to answer one request.
@@ -41,6 +42,11 @@ impl<'a> Batch<'a> {
         &self.commands
     }
 
+    /// How many of the commands ask for a value.
+    pub fn retrievals(&self) -> usize {
+        self.retrievals
+    }
+
     pub fn refusals(&self) -> impl Iterator<Item = Refusal> {
         self.replies.iter().filter_map(|reply| match reply {
             Reply::Refusal(_, refusal) => Some(*refusal),
@@ -54,7 +60,7 @@ impl<'a> Batch<'a> {
         fn emptied<T, U>(old: Vec<T>) -> Vec<U> {
             old.into_iter().filter_map(|_| None).collect()
         }
-        Batch { commands: emptied(self.commands), replies: emptied(self.replies) }
+        Batch { commands: emptied(self.commands), replies: emptied(self.replies), retrievals: 0 }
     }
 
     pub fn footprint(&self) -> usize {

@@ -81,8 +81,7 @@ impl Decoder {
         if self.binary.is_none() {
             self.binary = input.first().map(|&byte| byte == binary::REQUEST);
         }
-        let room = rules.window;
-        let mut reader = Reader { request: input, rest: input, room, decoder: self, batch, rules };
+        let mut reader = Reader { request: input, rest: input, decoder: self, batch, rules };
         let stop = loop {
             if let Err(stop) = reader.next_request() {
                 break stop;
@@ -110,8 +109,6 @@ struct Reader<'a, 'r> {
     request: &'a [u8],
     /// The input from where reading has got to.
     rest: &'a [u8],
-    /// How many more values this batch may ask for.
-    room: usize,
     decoder: &'r mut Decoder,
     batch: &'r mut Batch<'a>,
     rules: Rules<'r>,
@@ -137,7 +134,7 @@ impl<'a> Reader<'a, '_> {
         self.request = self.rest;
         if self.rest.is_empty() {
             Err(Stop::Starved(Need { bytes: 1, or_line_end: false }))
-        } else if self.room == 0 || self.batch.is_full() {
+        } else if self.batch.retrievals >= self.rules.window || self.batch.is_full() {
             Err(Stop::Full)
         } else if self.decoder.binary == Some(true) {
             self.binary_request()
@@ -192,7 +189,7 @@ impl<'a> Reader<'a, '_> {
         let writes = !matches!(&command.op, Op::Get(get) if get.create.is_none());
         match self.rules.rights.check(&command.key, writes) {
             Ok(()) => {
-                self.room -= usize::from(command.op.is_retrieval());
+                self.batch.retrievals += usize::from(command.op.is_retrieval());
                 self.batch.push(command, reply);
             }
             Err(denial) => self.refuse(voice, denial),

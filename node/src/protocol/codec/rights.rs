@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Action, Refusal};
-use crate::access::{Role, User};
+use crate::access::{Denied, Role, User};
 
 #[derive(Clone, Debug)]
 pub enum Rights {
@@ -41,12 +41,18 @@ impl Rights {
     }
 
     #[inline]
-    fn check_user(&self, check: impl FnOnce(&User) -> Result<(), crate::access::Denied>) -> Result<(), Refusal> {
+    fn check_user(&self, check: impl FnOnce(&User) -> Result<(), Denied>) -> Result<(), Refusal> {
         match self {
             Self::Open => Ok(()),
             Self::Stranger => Err(Refusal::NO_LOGIN),
             Self::User(user) => check(user).map_err(Refusal::Forbidden),
         }
+    }
+
+    /// Whether the user has been changed or removed since logging in.
+    #[inline]
+    pub fn is_revoked(&self) -> bool {
+        self.user().is_some_and(|user| user.may_unkeyed(Role::Read) == Err(Denied::Revoked))
     }
 
     pub fn user(&self) -> Option<&User> {

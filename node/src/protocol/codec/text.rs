@@ -133,10 +133,11 @@ impl<'a> Reader<'a, '_> {
         let rights = self.rules.rights;
         let check =
             |key: &[u8]| if key.len() > MAX_KEY { Err(Refusal::BAD_LINE) } else { rights.check(key, touch.is_some()) };
+        let room = self.rules.window - self.batch.retrievals;
         let commands = &mut self.batch.commands;
         let (first, line_end) = (commands.len(), keys.0.as_ptr_range().end.addr());
         let mut verdict = Ok(());
-        while commands.len() - first < self.room
+        while commands.len() - first < room
             && verdict.is_ok()
             && let Some(key) = keys.key()
         {
@@ -156,7 +157,7 @@ impl<'a> Reader<'a, '_> {
             commands.truncate(first);
             return self.refuse(Voice::TEXT, refusal);
         }
-        self.room -= added;
+        self.batch.retrievals += added;
         self.batch.say(Reply::Values { keys: added, with_cas, last });
         if !last {
             // Step back to the first key left out.

@@ -1,9 +1,9 @@
 //! The memory that all connections share, so that no number of slow clients can exhaust it.
 //!
 //! A request too large for an ordinary buffer must *reserve* room before it is read, and waits its
-//! turn. Anything else that a connection holds while it waits for its client is *charged*. When
-//! charges pass their limit, every connection works in small steps. When either kind of room is
-//! short, clients that have stalled for too long are closed. While there is room, none ever is.
+//! turn. Anything else that a connection holds while it waits, for its client or for many values, is
+//! *charged*. When charges pass their limit, every connection works in small steps. When either kind
+//! of room is short, clients that have stalled for too long are closed. While there is room, none is.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -14,19 +14,13 @@ use super::Seat;
 use super::budget::{STEP, Share};
 use super::link::{Link, Stream};
 use super::stats::Counter;
+use super::window::Window;
 use super::workspace::Workspace;
-use crate::access::{Denied, Role};
 use crate::command::Backend;
 use crate::protocol::codec::{Decoder, Need, Rights, Rules, Stop};
 
 /// The start of a request is set aside free of charge while it is no longer than this.
 const SHORT_START: usize = 256;
-
-/// How many values a connection's first batch asks for, and the most that any does.
-const FIRST_WINDOW: usize = 32;
-const LARGEST_WINDOW: usize = 256;
-/// The values of one batch should fill about this many steps.
-const WINDOW_STEPS: usize = 8;
 
 pub struct Connection<B> {
     pub(super) seat: Seat<B>,
@@ -36,7 +30,7 @@ pub struct Connection<B> {
     decoder: Decoder,
     /// The start of a request whose rest has not come.
     start: Box<[u8]>,
-    window: usize,
+    window: Window,
 }
 
 impl<B: Backend> Connection<B> {
@@ -47,7 +41,7 @@ impl<B: Backend> Connection<B> {
             rights: if seat.0.options.access.requires_login() { Rights::Stranger } else { Rights::Open },
             decoder: Decoder::default(),
             start: Box::default(),
-            window: FIRST_WINDOW,
+            window: Window::new(),
             seat,
         };
         tokio::spawn(async move { connection.run().await });
@@ -132,27 +126,30 @@ impl<B: Backend> Connection<B> {
             let server = &*self.seat.0;
             let (now, is_cache) = (server.backend.now(), server.backend.is_cache());
             let (max_value, rights) = (server.options.settings.max_value, &self.rights);
-            let rules = Rules { now, max_value, is_cache, rights, window: self.window, no_room };
+            let window = self.window.size(self.link.share.step());
+            let rules = Rules { now, max_value, is_cache, rights, window, no_room };
             let mut batch = std::mem::take(&mut space.batch).recycle();
             let (used, stop) = self.decoder.decode(&space.input[done..], rules, &mut batch);
             done += used;
 
+            // Many connections may be waiting on the cluster at once, each about to be handed its values.
+            let expected = self.window.expected_bytes(batch.retrievals());
+            if expected > STEP {
+                self.link.share.hold(space.input.capacity() + space.output.footprint() + expected);
+            }
             if !batch.commands().is_empty() {
                 server.backend.execute(batch.commands(), &mut space.outcomes).await;
             }
-            let before = space.output.len();
             self.decoder.answer(&batch, &space.outcomes, now, &mut space.output);
-            let hits = space.tally.count_batch(&batch, &space.outcomes);
+            let (found, bytes) = space.tally.count_batch(&batch, &space.outcomes);
+            if batch.retrievals() > 0 {
+                self.window.learn(found, bytes);
+            }
             space.outcomes.clear();
             space.batch = batch.recycle();
-            if let Some(mean) = (space.output.len() - before).checked_div(hits) {
-                let fitting = WINDOW_STEPS * self.link.share.step() / mean.max(1);
-                self.window = fitting.clamp(1, LARGEST_WINDOW.min(8 * self.window));
-            }
 
             // A pool of connections logs in again only when one is closed.
-            let revoked = |user: &crate::access::User| user.may_unkeyed(Role::Read) == Err(Denied::Revoked);
-            let is_revoked = self.rights.user().is_some_and(revoked);
+            let is_revoked = self.rights.is_revoked();
             match stop {
                 Stop::Starved(_) | Stop::Full if is_revoked => return Ok(None),
                 Stop::Close => return Ok(None),

@@ -7,6 +7,7 @@ mod link;
 mod listing;
 mod report;
 mod stats;
+mod window;
 mod workspace;
 
 use std::io;

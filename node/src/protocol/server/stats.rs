@@ -87,26 +87,29 @@ impl Stats {
         Counter::ALL.iter().copied().zip(self.0)
     }
 
-    /// Returns how many values were found.
+    /// Returns how many values were found, and their bytes in all.
     #[inline]
-    pub(super) fn count_batch(&mut self, batch: &Batch<'_>, outcomes: &[Outcome]) -> usize {
-        let (mut hits, mut sets, mut others_found) = (0, 0, 0);
+    pub(super) fn count_batch(&mut self, batch: &Batch<'_>, outcomes: &[Outcome]) -> (usize, usize) {
+        let (mut hits, mut sets, mut found, mut bytes) = (0, 0, 0, 0);
         for (command, outcome) in batch.commands().iter().zip(outcomes) {
+            if let Outcome::Hit { item, .. } | Outcome::Won { item, .. } = outcome {
+                found += usize::from(command.op.is_retrieval());
+                bytes += item.value.len();
+            }
             match (&command.op, outcome) {
                 (Op::Get(_), Outcome::Hit { .. }) => hits += 1,
                 (Op::Set(_), Outcome::Stored { .. }) => sets += 1,
-                (op, _) => others_found += usize::from(self.count_other(op, outcome) && op.is_retrieval()),
+                (op, _) => self.count_other(op, outcome),
             }
         }
         self[Counter::CmdGet] += hits;
         self[Counter::GetHits] += hits;
         self[Counter::CmdSet] += sets;
         batch.refusals().for_each(|refusal| self.count_refusal(refusal));
-        hits as usize + others_found
+        (found, bytes)
     }
 
-    /// Returns whether the key was there.
-    fn count_other(&mut self, op: &Op<'_>, outcome: &Outcome) -> bool {
+    fn count_other(&mut self, op: &Op<'_>, outcome: &Outcome) {
         use Counter::*;
         let (command, hit_or_miss) = match op {
             Op::Get(_) | Op::Atomic(Atomic::Read(_)) => (Some(CmdGet), Some((GetHits, GetMisses))),
@@ -126,17 +129,13 @@ impl Stats {
             self[command] += 1;
         }
         let found = match outcome {
-            Outcome::Failed(failure) => {
-                self.count_refusal(Refusal::Failed(*failure));
-                return false;
-            }
+            Outcome::Failed(failure) => return self.count_refusal(Refusal::Failed(*failure)),
             Outcome::Won { created, .. } | Outcome::Counted { created, .. } => !created,
             other => !matches!(other, Outcome::Miss),
         };
         if let Some((hit, miss)) = hit_or_miss {
             self[if found { hit } else { miss }] += 1;
         }
-        found
     }
 
     pub(super) fn count_refusal(&mut self, refusal: Refusal) {

@@ -19,6 +19,14 @@ async fn what_arrives_together_is_one_batch() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_window_closes_for_a_large_value_and_opens_again_even_on_misses() {
+    let port = Port::new();
+    port.say(&set("large", 1 << 20)).await;
+    port.say(&format!("get{} large|get{}|", " none".repeat(31), " none".repeat(1024))).await;
+    assert_eq!(port.table.state.lock().batches[1..], [32, 1, 1, 2, 4, 8, 16, 32, 64, 128, 256, 256, 256]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_megabyte_of_keys_is_answered_but_an_endless_line_is_closed() {
     let port = Port::new();
     let key = "k".repeat(99);
@@ -56,7 +64,8 @@ async fn readers_that_stall_are_closed_only_as_far_as_memory_is_short() {
     settle().await;
     assert_eq!(port.say(&format!("{}mg j s|", set("j", 20_000))).await, "STORED|HD s20000|");
     sleep(Duration::from_secs(10)).await;
-    assert!((4..=10).contains(&port.server.connections()), "{} are left", port.server.connections());
+    // A quarter of the budget may stay held, and none of these holds less than 32 KiB.
+    assert!((4..=48).contains(&port.server.connections()), "{} are left", port.server.connections());
 }
 
 #[tokio::test(start_paused = true)]
