@@ -5,14 +5,23 @@
 //! in production and in the seeded simulator.
 
 pub mod access;
+pub mod clock;
 pub mod codec;
 pub mod command;
+mod coordinator;
 mod crypto;
+pub mod events;
 pub mod host;
+pub mod membership;
+pub mod node;
 pub mod peer;
 pub mod protocol;
+mod repair;
+pub mod replica;
 pub mod secret;
 pub mod settings;
 pub mod store;
+mod tasks;
 mod text_file;
 mod throttle;
+pub mod view;

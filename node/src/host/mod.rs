@@ -8,6 +8,7 @@ mod file_disk;
 mod machine;
 mod network;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -16,6 +17,14 @@ pub use disk::{Disk, DiskError, DiskFile, Io};
 pub use file_disk::{DataDirError, FileDisk};
 pub use machine::{RealMachine, available_memory};
 pub use network::{FrameReceiver, FrameSender, Link, MAX_FRAME, Network, NetworkError};
+
+pub struct Host {
+    pub network: Arc<dyn Network>,
+    pub disk: Arc<dyn Disk>,
+    pub machine: Arc<dyn Machine>,
+    /// Must differ between starts.
+    pub seed: u64,
+}
 
 /// The machine's calendar and memory gauge.
 pub trait Machine: Send + Sync + 'static {

@@ -1,0 +1,186 @@
+//! Sending atomic commands to the node that runs them: their key's first live replica.
+//!
+//! One proposer per key is for speed; safety rests on the replicas' promises. A command that may
+//! write is sent once, and sent elsewhere only if that node says that it did not run it.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use roundel_ring::Partition;
+use smallvec::SmallVec;
+use tokio::time::{Instant, sleep_until};
+
+use super::proposer::{Lanes, lane_of};
+use super::{AtomicAt, Deadline};
+use crate::codec::put_bytes;
+use crate::command::{Atomic, Cause, Failure, Outcome};
+use crate::events::Event;
+use crate::node::Node;
+use crate::peer::calls::{Mailbox, Rebuff};
+use crate::peer::wire::Kind;
+use crate::peer::{Peer, Urgency};
+use crate::view::View;
+
+/// A proposer that has been silent for this long is passed over.
+const PASS_OVER_AFTER: Duration = Duration::from_millis(400);
+/// And for this long, the commands that it has are given up on.
+const GIVE_UP_AFTER: Duration = Duration::from_millis(800);
+const CHECK_EVERY: Duration = Duration::from_millis(50);
+
+/// Whether running it twice, or never, changes nothing.
+pub fn is_harmless(atomic: &Atomic) -> bool {
+    matches!(atomic, Atomic::Read(get) if !get.may_win && get.create.is_none())
+}
+
+/// The commands that went to one proposer.
+struct Parcel<'v> {
+    /// `None` for this node.
+    peer: Option<&'v Peer>,
+    /// Places in the list of commands. Emptied once they are settled or sent elsewhere.
+    places: Vec<usize>,
+}
+
+struct Forwarding<'v, 'a> {
+    node: &'v Node,
+    view: &'v View,
+    commands: &'v [AtomicAt<'a>],
+    mailbox: Mailbox<'v>,
+    parcels: SmallVec<[Parcel<'v>; 3]>,
+    /// Those that said that they would not run them.
+    unwilling: Vec<&'v Peer>,
+    outcomes: Vec<Outcome>,
+}
+
+impl Node {
+    pub(super) async fn run_atomic(&self, commands: &[AtomicAt<'_>], deadline: Deadline) -> Vec<Outcome> {
+        let start = Instant::now();
+        let Some(view) = self.view().filter(|_| start < deadline.end) else {
+            return commands.iter().map(|_| self.fail(Failure::NotApplied(Cause::NoQuorum))).collect();
+        };
+        let mut forwarding = Forwarding {
+            node: self,
+            view: &view,
+            commands,
+            mailbox: self.calls.open(),
+            parcels: SmallVec::new(),
+            unwilling: Vec::new(),
+            outcomes: vec![Outcome::Miss; commands.len()],
+        };
+        forwarding.send((0..commands.len()).collect());
+        let mut timer = std::pin::pin!(sleep_until(start + CHECK_EVERY));
+        while forwarding.parcels.iter().any(|parcel| !parcel.places.is_empty()) {
+            tokio::select! {
+                biased;
+                answer = forwarding.mailbox.next() => forwarding.take_answer(answer.tag.into(), answer.body),
+                () = &mut timer => {
+                    let now = Instant::now();
+                    forwarding.check_on_proposers(now >= deadline.end);
+                    timer.as_mut().reset(deadline.end.min(now + CHECK_EVERY));
+                }
+            }
+        }
+        forwarding.outcomes
+    }
+}
+
+impl<'v> Forwarding<'v, '_> {
+    fn proposer_of(&self, partition: Partition, now: u64) -> Option<&'v Peer> {
+        let is_willing = |peer: &Peer| {
+            peer.is_responsive(now, PASS_OVER_AFTER) && self.unwilling.iter().all(|other| other.node != peer.node)
+        };
+        let mut candidates = self.view.proposers(partition).map(|target| self.view.target(target).peer.as_deref());
+        candidates.find(|peer| peer.is_none_or(is_willing)).flatten()
+    }
+
+    fn send(&mut self, places: Vec<usize>) {
+        let now = self.node.clock.uptime_micros();
+        let mut sorted = SmallVec::<[(Parcel, Vec<u8>, Lanes); 3]>::new();
+        let room = places.len().min(64);
+        for place in places {
+            let (_, key, atomic) = &self.commands[place];
+            let partition = Partition::of(key);
+            let peer = self.proposer_of(partition, now);
+            let known = sorted.iter().position(|(parcel, ..)| parcel.peer.map(|p| p.node) == peer.map(|p| p.node));
+            let which = known.unwrap_or_else(|| {
+                let mut body = Vec::with_capacity(size_of::<Lanes>() + 40 * room);
+                body.resize(size_of::<Lanes>(), 0);
+                sorted.push((Parcel { peer, places: Vec::with_capacity(room) }, body, 0));
+                sorted.len() - 1
+            });
+            let (parcel, body, lanes) = &mut sorted[which];
+            parcel.places.push(place);
+            *lanes |= lane_of(partition);
+            put_bytes(body, key);
+            atomic.encode(body);
+        }
+        for (parcel, mut body, lanes) in sorted {
+            body[..size_of::<Lanes>()].copy_from_slice(&lanes.to_le_bytes());
+            let (tag, peer, count) = (self.parcels.len(), parcel.peer, parcel.places.len());
+            self.parcels.push(parcel);
+            let call = self.mailbox.call(tag as u16);
+            let went = match peer {
+                None => self.node.queue_atomic(None, call, body.into()),
+                Some(peer) => {
+                    self.node.events.add(Event::AtomicForwarded, count);
+                    peer.expect_answer(now);
+                    self.node.send(peer, self.node.header(Kind::Forward, call, self.view.epoch()), &body, Urgency::Now)
+                }
+            };
+            if !went {
+                self.send_elsewhere(tag);
+            }
+        }
+    }
+
+    fn send_elsewhere(&mut self, tag: usize) {
+        let places = std::mem::take(&mut self.parcels[tag].places);
+        match self.parcels[tag].peer {
+            Some(peer) => {
+                self.unwilling.push(peer);
+                self.send(places);
+            }
+            None => self.give_up(&places, Failure::NotApplied(Cause::Overloaded)),
+        }
+    }
+
+    fn take_answer(&mut self, tag: usize, answer: Result<Bytes, Rebuff>) {
+        let Some(parcel) = self.parcels.get_mut(tag) else { return };
+        let Ok(mut reply) = answer else { return self.send_elsewhere(tag) };
+        for place in std::mem::take(&mut parcel.places) {
+            self.outcomes[place] = match Outcome::decode(&mut reply) {
+                Some(Outcome::Failed(failure)) => self.node.fail(failure),
+                Some(outcome) => outcome,
+                None => self.node.fail(Failure::Unknown(Cause::ProposerSilent)),
+            };
+        }
+    }
+
+    fn check_on_proposers(&mut self, is_too_late: bool) {
+        let now = self.node.clock.uptime_micros();
+        for tag in 0..self.parcels.len() {
+            let Parcel { peer, places } = &self.parcels[tag];
+            if places.is_empty() {
+                continue;
+            }
+            let silence = peer.map_or(Duration::ZERO, |peer| peer.silence(now));
+            peer.inspect(|peer| peer.expect_answer(now));
+            if is_too_late || silence > GIVE_UP_AFTER {
+                let places = std::mem::take(&mut self.parcels[tag].places);
+                self.give_up(&places, Failure::Unknown(Cause::ProposerSilent));
+            } else if peer.is_some() && places.iter().all(|&place| is_harmless(&self.commands[place].2)) {
+                // Reads need not wait to find out what became of the message.
+                self.send_elsewhere(tag);
+            }
+        }
+    }
+
+    fn give_up(&mut self, places: &[usize], failure: Failure) {
+        for &place in places {
+            let failure = match failure {
+                Failure::Unknown(cause) if is_harmless(&self.commands[place].2) => Failure::NotApplied(cause),
+                other => other,
+            };
+            self.outcomes[place] = self.node.fail(failure);
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! The queue of atomic commands that this node has been asked to run.
+//!
+//! All that is waiting starts together as one [`super::wave`], except what touches the keys of a
+//! wave in flight: that waits, and so a hot key runs everything queued for it in each round.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use roundel_ring::Partition;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::codec::Take;
+use crate::node::Node;
+use crate::peer::Peer;
+use crate::peer::calls::Rebuff;
+
+/// A set of keys, coarsely: one bit for each class of partitions. A clash that is false only delays.
+pub type Lanes = u128;
+
+#[inline]
+pub fn lane_of(partition: Partition) -> Lanes {
+    1 << (partition.index() as u32 % Lanes::BITS)
+}
+
+/// A wave takes no more requests once it has this many bytes.
+const WAVE_TARGET: usize = 256 << 10;
+
+/// Commands from one batch of one connection, in order.
+pub struct Request {
+    /// `None` for this node.
+    pub from: Option<Arc<Peer>>,
+    pub call: u64,
+    /// Each command's key and then its wire form.
+    pub body: Bytes,
+    pub arrived: Instant,
+    lanes: Lanes,
+}
+
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<Request>,
+    bytes: usize,
+    in_flight: Lanes,
+}
+
+#[derive(Default)]
+pub struct Proposer {
+    queue: Mutex<Queue>,
+    wake: Notify,
+    wave_ended: Notify,
+}
+
+impl Proposer {
+    fn next_wave(&self) -> Option<(Vec<Request>, Lanes)> {
+        let queue = &mut *self.queue.lock();
+        let (mut wave, mut lanes, mut bytes) = (Vec::new(), 0, 0);
+        // A request that waits keeps its lanes from later ones, so that it cannot starve.
+        let mut blocked = queue.in_flight;
+        for _ in 0..queue.waiting.len() {
+            let request = queue.waiting.pop_front()?;
+            if request.lanes & blocked != 0 || bytes >= WAVE_TARGET {
+                blocked |= request.lanes;
+                queue.waiting.push_back(request);
+            } else {
+                (lanes, bytes) = (lanes | request.lanes, bytes + request.body.len());
+                wave.push(request);
+            }
+        }
+        queue.in_flight |= lanes;
+        queue.bytes -= bytes;
+        (!wave.is_empty()).then_some((wave, lanes))
+    }
+
+    /// Resolves when nothing is queued or in flight.
+    pub async fn drained(&self) {
+        loop {
+            let ended = self.wave_ended.notified();
+            if Some(self.queue.lock()).is_some_and(|queue| queue.in_flight == 0 && queue.waiting.is_empty()) {
+                return;
+            }
+            ended.await;
+        }
+    }
+}
+
+impl Node {
+    pub(crate) fn take_forward(&self, from: &Arc<Peer>, call: u64, body: Bytes) {
+        let is_willing = !self.stopping.load(Relaxed) && self.is_member();
+        if !(is_willing && self.queue_atomic(Some(from.clone()), call, body)) {
+            self.answer_call(from, call, Err(Rebuff::Unavailable));
+        }
+    }
+
+    /// `body` starts with its [`Lanes`]. Returns whether there was room for it.
+    pub(super) fn queue_atomic(&self, from: Option<Arc<Peer>>, call: u64, mut body: Bytes) -> bool {
+        let Some(lanes) = (&body[..]).take_array().map(Lanes::from_le_bytes) else { return false };
+        bytes::Buf::advance(&mut body, size_of::<Lanes>());
+        let mut queue = self.proposer.queue.lock();
+        if queue.bytes as u64 > self.settings.memory / 64 {
+            return false;
+        }
+        queue.bytes += body.len();
+        let may_start = lanes & queue.in_flight == 0;
+        queue.waiting.push_back(Request { from, call, body, arrived: Instant::now(), lanes });
+        drop(queue);
+        if may_start {
+            self.proposer.wake.notify_one();
+        }
+        true
+    }
+
+    pub(crate) async fn run_proposer(self: Arc<Self>) {
+        loop {
+            self.proposer.wake.notified().await;
+            while let Some((requests, lanes)) = self.proposer.next_wave() {
+                let node = self.clone();
+                self.tasks.spawn(async move {
+                    node.run_wave(&requests).await;
+                    node.proposer.queue.lock().in_flight &= !lanes;
+                    node.proposer.wake.notify_one();
+                    node.proposer.wave_ended.notify_waiters();
+                });
+            }
+        }
+    }
+}

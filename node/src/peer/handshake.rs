@@ -1,0 +1,153 @@
+//! Opening a link: who is at the other end, and whether to keep it.
+//!
+//! The transport has shown that the other end holds the secret. Here both say which node and
+//! cluster they are, since an address proves neither. The dialler's next frame confirms the link.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use roundel_ring::{ClusterId, NodeId};
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use super::link::Link;
+use super::wire::{self, Kind, Message};
+use super::{Contact, Peer};
+use crate::clock::TimeReport;
+use crate::events::Event;
+use crate::host::{self, NetworkError};
+use crate::node::Node;
+
+/// The versions of the peer protocol that this build speaks. Two nodes link if theirs overlap.
+pub const PROTOCOL_VERSIONS: RangeInclusive<u32> = 1..=1;
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(2);
+/// Links opened within this many microseconds of each other crossed in the post.
+const SIMULTANEOUS: u64 = 2_000_000;
+
+#[derive(Serialize, Deserialize)]
+struct Hello {
+    versions: RangeInclusive<u32>,
+    contact: Contact,
+    time: TimeReport,
+    nonce: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error(transparent)]
+    Network(#[from] NetworkError),
+    #[error("it did not introduce itself")]
+    NoHello,
+    #[error("it belongs to cluster {theirs} and this node to cluster {ours}; check --join and the addresses")]
+    OtherCluster { ours: ClusterId, theirs: ClusterId },
+    #[error("it speaks peer protocols {0:?} and this node {PROTOCOL_VERSIONS:?}; upgrade one release at a time")]
+    NoCommonVersion(RangeInclusive<u32>),
+    #[error("it has this node's identity")]
+    Myself,
+}
+
+impl LinkError {
+    /// Whether an operator has something to put right, as opposed to a node being down.
+    pub fn needs_attention(&self) -> bool {
+        matches!(
+            self,
+            Self::OtherCluster { .. } | Self::NoCommonVersion(_) | Self::Network(NetworkError::WrongSecret(_))
+        )
+    }
+}
+
+impl Node {
+    /// Links to whichever node is at `address`, unless there is a working link to it already.
+    pub(crate) async fn dial(self: &Arc<Self>, address: &str) -> Result<NodeId, LinkError> {
+        let mut ends = self.host.network.dial(address).await?;
+        let nonce = self.random();
+        ends.sender.send(self.hello(nonce)).await?;
+        let hello = self.check_hello(&next_frame(&mut ends).await?)?;
+        let (node, boot) = (hello.contact.node, hello.contact.generation.0);
+        let linked = self.peers.get(node).and_then(|peer| peer.working_link());
+        if linked.is_none_or(|link| link.boot != boot) {
+            self.adopt(ends, Hello { nonce, ..hello }, None);
+        }
+        Ok(node)
+    }
+
+    pub(crate) async fn accept_links(self: Arc<Self>) {
+        let complaints = Arc::new(parking_lot::Mutex::new(None));
+        while let Some(ends) = self.host.network.accept().await {
+            let (node, complaints) = (self.clone(), complaints.clone());
+            self.tasks.spawn(async move {
+                let remote = ends.remote.clone();
+                let Err(error) = node.answer(ends).await else { return };
+                let now = tokio::time::Instant::now();
+                let mut quiet_until = complaints.lock();
+                if error.needs_attention() && quiet_until.is_none_or(|until| now > until) {
+                    *quiet_until = Some(now + Duration::from_secs(60));
+                    tracing::warn!("refused the node at {remote}: {error}");
+                }
+            });
+        }
+    }
+
+    async fn answer(self: &Arc<Self>, mut ends: host::Link) -> Result<(), LinkError> {
+        let theirs = next_frame(&mut ends).await?;
+        // Even to one that we refuse, so that it can log why.
+        ends.sender.send(self.hello(0)).await?;
+        let hello = self.check_hello(&theirs)?;
+        let first = next_frame(&mut ends).await?;
+        self.adopt(ends, hello, Some(first));
+        Ok(())
+    }
+
+    fn hello(&self, nonce: u64) -> Bytes {
+        let hello = Hello { versions: PROTOCOL_VERSIONS, contact: self.contact(), time: self.clock.report(), nonce };
+        let message = Message { header: self.header(Kind::Hello, 0, self.epoch()), body: &wire::pack(&hello) };
+        wire::join(self.frame_header(), &[message]).into()
+    }
+
+    fn check_hello(&self, frame: &[u8]) -> Result<Hello, LinkError> {
+        let (header, messages) = wire::split(frame).ok_or(LinkError::NoHello)?;
+        let message = messages.first().filter(|message| message.header.kind == Kind::Hello);
+        let hello: Hello = message.and_then(|message| wire::unpack(message.body)).ok_or(LinkError::NoHello)?;
+        if hello.versions.start() > PROTOCOL_VERSIONS.end() || hello.versions.end() < PROTOCOL_VERSIONS.start() {
+            return Err(LinkError::NoCommonVersion(hello.versions));
+        }
+        self.check_cluster(header.cluster)?;
+        if hello.contact.node == self.id { Err(LinkError::Myself) } else { Ok(hello) }
+    }
+
+    pub(super) fn check_cluster(&self, theirs: ClusterId) -> Result<(), LinkError> {
+        let ours = self.cluster();
+        if ours != theirs && ours.0 != 0 && theirs.0 != 0 {
+            Err(LinkError::OtherCluster { ours, theirs })
+        } else {
+            Ok(())
+        }
+    }
+
+    fn adopt(self: &Arc<Self>, ends: host::Link, hello: Hello, first: Option<Bytes>) {
+        let now = self.clock.uptime_micros();
+        let limit = (self.settings.memory / 64).clamp(1 << 20, 64 << 20) as usize;
+        let link = Arc::new(Link::new(hello.nonce, hello.contact.generation.0, first.is_none(), now, limit));
+        let peer: Arc<Peer> = self.peers.learn(hello.contact.clone(), now);
+        self.clock.sample_peer(peer.node, hello.time);
+        self.ping(&link, now);
+        let mut current = peer.link.lock();
+        let keeps_old = current.as_ref().is_some_and(|old| {
+            old.boot == link.boot && !old.is_stalled() && now - old.opened < SIMULTANEOUS && old.nonce > link.nonce
+        });
+        let loser = if keeps_old { Some(link.clone()) } else { current.replace(link.clone()) };
+        drop(current);
+        loser.inspect(|loser| loser.close());
+        self.events.note(Event::LinkOpened);
+        peer.note_answer();
+        link.start(self, peer, ends, first);
+        self.gossip.introduce(hello.contact);
+    }
+}
+
+async fn next_frame(ends: &mut host::Link) -> Result<Bytes, LinkError> {
+    Ok(timeout(HANDSHAKE_TIME, ends.receiver.receive()).await.map_err(|_| LinkError::NoHello)??)
+}

@@ -1,0 +1,16 @@
+//! Making replicas equal without any client's help.
+//!
+//! Read repair belongs to the coordinator. Here are the other two layers, [`hints`] and
+//! [`anti_entropy`], and the [`duties`] that a map can set. All but hints rest on one step, a
+//! [`pull`] from one peer, whose cost follows the size of the difference.
+
+mod anti_entropy;
+mod donor;
+mod duties;
+mod handoff;
+mod hints;
+mod pull;
+mod tidings;
+
+pub use donor::{Listing, SyncRequest, leaves, list_keys, root};
+pub use hints::Hints;
