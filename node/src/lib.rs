@@ -5,11 +5,13 @@
 //! in production and in the seeded simulator.
 
 pub mod access;
+pub mod admin;
+pub mod cli;
 pub mod clock;
 pub mod codec;
 pub mod command;
 mod coordinator;
-mod crypto;
+pub mod crypto;
 pub mod events;
 pub mod host;
 pub mod membership;

@@ -15,7 +15,7 @@ use crate::peer::{Contact, wire};
 use crate::store::state_file::{StateFile, StateFileError};
 use crate::view::View;
 
-const FILE: &str = "state";
+pub const FILE: &str = "state";
 /// How far ahead of its stamps a node sets the mark that a restart begins above.
 const LEASE: u64 = 10 * TICKS_PER_SECOND;
 

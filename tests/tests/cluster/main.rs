@@ -1,2 +1,7 @@
 mod client;
+mod dev;
+mod durability;
+mod guards;
+mod memcached_flags;
 mod protocol;
+mod startup;

@@ -1,7 +1,7 @@
 //! quinn's view of tokio, with fewer system calls per packet than its stock one.
 //!
-//! The stock socket reads until a read fails, and the stock timer wakes the reactor whenever a
-//! deadline moves closer, which happens with every packet. Both cost as much as the packet itself.
+//! The stock socket reads until a read fails, which is a fourth call on top of the wait, the read and
+//! the write that a round trip needs. The stock timer is moved in tokio's shared wheel for each packet.
 
 use std::fmt;
 use std::future::Future;
