@@ -2,3 +2,4 @@
 
 mod log;
 mod state_file;
+mod random;
