@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use roundel::command::{Atomic, Backend, Cause, Command, Count, Expiry, Failure, Get, Invalidate, Item, Op, Outcome, Touch};
+use roundel::command::{
+    Atomic, Backend, Cause, Command, Count, Expiry, Failure, Get, Invalidate, Item, Op, Outcome, Touch,
+};
 use roundel::node::Node;
 use roundel::settings::{Quorum, REQUEST_DEADLINE};
 use tokio::sync::oneshot;
@@ -101,7 +103,8 @@ impl Client {
     /// Sends the requests as one batch. A flush must be alone in it.
     pub async fn pipeline(&self, requests: Vec<(String, Request)>) -> Vec<Answer> {
         let (sim, history) = (&self.sim, self.sim.history());
-        let begin = |(key, request): &(String, Request)| history.begin(&self.node, key, request.clone(), sim.unix_time());
+        let begin =
+            |(key, request): &(String, Request)| history.begin(&self.node, key, request.clone(), sim.unix_time());
         let tickets: Vec<_> = requests.iter().filter(|_| self.recorded).map(begin).collect();
         history.pipelined(&tickets);
         let answers = self.send(requests).await;
@@ -143,8 +146,10 @@ async fn execute(node: &Node, requests: &[(String, Request)], quorum: Option<Quo
     if let [(_, Request::Flush)] = requests {
         return vec![node.flush_all(None).await.map(|()| Reply::Done)];
     }
-    let commands: Vec<_> =
-        requests.iter().map(|(key, request)| Command { key: Cow::Borrowed(key.as_bytes()), op: op(request), quorum }).collect();
+    let commands: Vec<_> = requests
+        .iter()
+        .map(|(key, request)| Command { key: Cow::Borrowed(key.as_bytes()), op: op(request), quorum })
+        .collect();
     let mut outcomes = Vec::new();
     node.execute(&commands, &mut outcomes).await;
     assert_eq!(outcomes.len(), commands.len(), "each command has one outcome");
@@ -157,7 +162,9 @@ fn op(request: &Request) -> Op<'_> {
     }
     Op::Atomic(match request {
         Request::Get => return Op::Get(Get::default()),
-        Request::Claim { expiry } => return Op::Get(Get { may_win: true, create: Some(Expiry(*expiry)), ..Get::default() }),
+        Request::Claim { expiry } => {
+            return Op::Get(Get { may_win: true, create: Some(Expiry(*expiry)), ..Get::default() });
+        }
         Request::Set { value, expiry } => return Op::Set(item(value, *expiry)),
         Request::Add { value, expiry } => Atomic::Add(item(value, *expiry)),
         Request::Replace { value, expiry } => Atomic::Replace(item(value, *expiry)),
@@ -165,7 +172,9 @@ fn op(request: &Request) -> Op<'_> {
             Atomic::Cas { item: item(value, *expiry), expected: *token, accept_older: false }
         }
         Request::Incr(delta) => Atomic::Count(Count { delta: *delta, ..Count::default() }),
-        Request::Append(suffix) => Atomic::Concat { item: item(suffix, 0), in_front: false, create: false, expected: 0 },
+        Request::Append(suffix) => {
+            Atomic::Concat { item: item(suffix, 0), in_front: false, create: false, expected: 0 }
+        }
         Request::Touch { expiry } => Atomic::Touch(Touch { expiry: Expiry(*expiry), ..Touch::default() }),
         Request::Delete => Atomic::Delete { expected: None },
         Request::Invalidate => Atomic::Invalidate(Invalidate { stale: true, ..Invalidate::default() }),
@@ -183,7 +192,7 @@ fn reply(outcome: Outcome) -> Answer {
         Outcome::Miss => Reply::Miss,
         Outcome::Hit { item, .. } => Reply::Hit(seen(item)),
         Outcome::Won { item, .. } => Reply::Won(seen(item)),
-        Outcome::Stored { cas } => Reply::Stored(Some(cas)),
+        Outcome::Stored { cas } | Outcome::Joined { cas, .. } => Reply::Stored(Some(cas)),
         Outcome::NotStored => Reply::NotStored,
         Outcome::Exists => Reply::Exists,
         Outcome::Deleted => Reply::Done,

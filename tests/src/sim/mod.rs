@@ -69,7 +69,8 @@ impl Sim {
         let dice = Dice::new(seed);
         let (machines, history, past, panics) = Default::default();
         let fabric = Fabric::new(dice.fork());
-        let sim = Self(Arc::new(World { dice, began: Instant::now(), fabric, settings, machines, history, past, panics }));
+        let sim =
+            Self(Arc::new(World { dice, began: Instant::now(), fabric, settings, machines, history, past, panics }));
         show_logs(sim.0.began);
         sim
     }

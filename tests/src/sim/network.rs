@@ -136,7 +136,8 @@ impl Wires {
     /// Who would answer `host` at `address` just now.
     fn answering(&self, host: HostId, address: &str) -> Option<Arc<Port>> {
         let port = self.ports.get(address).filter(|port| !port.process.is_dead() && !port.process.is_paused())?;
-        (!self.cuts.contains_key(&(host, port.host)) && !self.cuts.contains_key(&(port.host, host))).then(|| port.clone())
+        (!self.cuts.contains_key(&(host, port.host)) && !self.cuts.contains_key(&(port.host, host)))
+            .then(|| port.clone())
     }
 }
 
@@ -147,7 +148,9 @@ impl Port {
         wires.next_id += 2;
         let [near, far] = [(id, self, other), (id ^ 1, other, self)].map(|(id, port, peer)| {
             let (frames, changed) = Default::default();
-            wires.pipes.insert(id, Pipe { from: port.host, to: peer.host, frames, bytes: 0, tail: Instant::now(), changed });
+            wires
+                .pipes
+                .insert(id, Pipe { from: port.host, to: peer.host, frames, bytes: 0, tail: Instant::now(), changed });
             let end = Arc::new(End { fabric: self.fabric.clone(), outgoing: id, process: port.process.clone() });
             Link { sender: Box::new(Half(end.clone())), receiver: Box::new(Half(end)), remote: peer.address.clone() }
         });

@@ -29,7 +29,16 @@ impl Sim {
         process.kill();
         let (skew, node, ending) = Default::default();
         self.0.fabric.wires().meddler.names.push(name.clone());
-        self.0.machines.lock().push(SimMachine { name: name.clone(), settings, secret: 0, disk, skew, process, node, ending });
+        self.0.machines.lock().push(SimMachine {
+            name: name.clone(),
+            settings,
+            secret: 0,
+            disk,
+            skew,
+            process,
+            node,
+            ending,
+        });
         self.move_to_new_address(&name);
     }
 

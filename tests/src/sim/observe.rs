@@ -153,7 +153,8 @@ impl Sim {
             if !node.is_ready() {
                 return Err(format!("{name} is not ready"));
             }
-            let is_doubted = |peer: &&Arc<roundel::peer::Peer>| !peer.is_up() || view.wants_link_to(peer.node) && !peer.is_linked();
+            let is_doubted =
+                |peer: &&Arc<roundel::peer::Peer>| !peer.is_up() || view.wants_link_to(peer.node) && !peer.is_linked();
             let mut doubted = view.peers().filter(is_doubted).filter_map(|peer| map.member(peer.node));
             if let Some(member) = doubted.find(|member| self.is_up(&member.name)) {
                 return Err(format!("{name} has {} down or unlinked", member.name));
@@ -161,7 +162,8 @@ impl Sim {
             stores.insert(node.id(), view.store.clone());
         }
         let stores: Vec<_> = map.ring.members().iter().map(|member| stores.get(&member.node)).collect();
-        if stores.iter().flatten().map(|store| store.flushed()).collect::<Vec<_>>().windows(2).any(|it| it[0] != it[1]) {
+        if stores.iter().flatten().map(|store| store.flushed()).collect::<Vec<_>>().windows(2).any(|it| it[0] != it[1])
+        {
             return Err("a flush has not reached every node".into());
         }
         let mut accesses: Vec<_> = stores.iter().map(|store| store.map(|store| store.access())).collect();
@@ -169,7 +171,11 @@ impl Sim {
             let digest = |&index: &u16| Some(accesses[usize::from(index)].as_mut()?.shard(partition).digest(partition));
             let mut digests = map.ring.replicas_of(partition).iter().filter_map(digest);
             let first = digests.next();
-            if digests.all(|other| Some(other) == first) { Ok(()) } else { Err(format!("replicas of {partition:?} differ")) }
+            if digests.all(|other| Some(other) == first) {
+                Ok(())
+            } else {
+                Err(format!("replicas of {partition:?} differ"))
+            }
         })
     }
 
@@ -186,7 +192,8 @@ impl Sim {
     }
 
     pub(super) fn assert_no_panic(&self) {
-        let current = self.0.machines.lock().iter().find_map(|it| Some(format!("{} panicked: {}", it.name, it.process.panic()?)));
+        let current =
+            self.0.machines.lock().iter().find_map(|it| Some(format!("{} panicked: {}", it.name, it.process.panic()?)));
         if let Some(panic) = self.0.panics.lock().first().cloned().or(current) {
             panic!("{panic}");
         }

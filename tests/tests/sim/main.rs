@@ -1,9 +1,9 @@
 //! Tests on the seeded simulator, one module for each topic.
 
-mod log;
-mod state_file;
-mod random;
 mod atomics;
+mod log;
+mod random;
+mod state_file;
 mod traps;
 
 /// The nodes of most stories.

@@ -79,7 +79,10 @@ impl fmt::Display for Findings {
         }
         for (seed, failure) in &self.failures {
             writeln!(f, "\nseed {seed} failed: {failure}")?;
-            writeln!(f, "replay: ROUNDEL_SEED={seed} ROUNDEL_SIM_LOG=debug cargo test --workspace --test sim random_faults")?;
+            writeln!(
+                f,
+                "replay: ROUNDEL_SEED={seed} ROUNDEL_SIM_LOG=debug cargo test --workspace --test sim random_faults"
+            )?;
         }
         write!(f, "\n{} seeds passed and {} failed", self.passed, self.failures.len())
     }

@@ -113,7 +113,11 @@ impl<'a> Nemesis<'a> {
             }
             Fault::Crash => {
                 self.mid_request(name).await;
-                if dice.chance(0.7) { sim.crash(name) } else { sim.kill(name) }
+                if dice.chance(0.7) {
+                    sim.crash(name)
+                } else {
+                    sim.kill(name)
+                }
                 self.come_back(name).await;
             }
             Fault::Blackout => {
@@ -150,8 +154,8 @@ impl<'a> Nemesis<'a> {
                 self.come_back(name).await;
             }
             Fault::Join if sim.names().len() < NAMES.len().min(self.plan.nodes + 2) => {
- add_node(sim, NAMES[sim.names().len()], dice);
-}
+                add_node(sim, NAMES[sim.names().len()], dice);
+            }
             Fault::Leave if self.plan.fragile || self.members() > 3 => self.change(Change::Leave(name.into())).await,
             Fault::Reshape if dice.chance(0.5) && !self.plan.fragile => {
                 self.change(Change::Weight(name.into(), dice.roll(1..=4) as u32)).await;
@@ -176,14 +180,16 @@ impl<'a> Nemesis<'a> {
 
     async fn censor(&self, name: &str) {
         let dice = &self.dice;
-        let kind = dice.pick(&[Kind::Ask, Kind::Store, Kind::Store, Kind::Forward, Kind::Merge, Kind::Control, Kind::Gossip]);
+        let kind =
+            dice.pick(&[Kind::Ask, Kind::Store, Kind::Store, Kind::Forward, Kind::Merge, Kind::Control, Kind::Gossip]);
         let traffic = if dice.chance(0.7) { Traffic::of(kind) } else { Traffic::answers_to(kind) };
         let traffic = match dice.below(3) {
             0 => traffic.from(name),
             1 => traffic.to(name),
             _ => traffic.from(name).to(&self.victim()),
         };
-        let rule = self.sim.meddle(traffic, dice.pick(&[Fate::Drop, Fate::Hold, Fate::Delay(self.up_to(self.plan.outage))]));
+        let rule =
+            self.sim.meddle(traffic, dice.pick(&[Fate::Drop, Fate::Hold, Fate::Delay(self.up_to(self.plan.outage))]));
         self.outage().await;
         info!("lifting a rule on {kind:?}");
         rule.lift();
@@ -226,7 +232,8 @@ impl<'a> Nemesis<'a> {
     /// Whether the others could make up for this node's data. If so, it counts as lost from now.
     fn may_lose(&self, name: &str) -> bool {
         let (Some(map), Some((node, _))) = (self.sim.map(), self.sim.running(name)) else { return false };
-        let has = |map: &ClusterMap, life| map.ring.members().iter().chain(map.target().members()).any(|it| it.life == life);
+        let has =
+            |map: &ClusterMap, life| map.ring.members().iter().chain(map.target().members()).any(|it| it.life == life);
         let mut lost = self.lost.lock();
         let is_safe = map.ring.copies().min(map.target().copies()) >= 3
             && lost.is_none_or(|life| !has(&map, life))

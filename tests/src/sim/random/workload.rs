@@ -125,7 +125,8 @@ impl<'a> Workload<'a> {
                 self.weakly_written.lock().push(key);
             }
         } else if self.dice.chance(0.5) {
-            let ticket = sim.history().begin("weak", &key, Request::Set { value: value.clone(), expiry: 0 }, sim.unix_time());
+            let ticket =
+                sim.history().begin("weak", &key, Request::Set { value: value.clone(), expiry: 0 }, sim.unix_time());
             if let Err(Failure::NotApplied(_)) = client.set(&key, &value).await {
                 sim.history().end(ticket, Reply::NotApplied, sim.unix_time());
             }
@@ -138,10 +139,12 @@ impl<'a> Workload<'a> {
     /// Writes that nobody reads, to fill the memory or the log.
     async fn ballast(&self) {
         while (self.plan.cramped || self.plan.bulky) && !self.is_over() {
-            let (keys, bytes) = if self.plan.cramped { (100_000, self.dice.pick(&[20, 300, 900])) } else { (2, 20_000) };
+            let (keys, bytes) =
+                if self.plan.cramped { (100_000, self.dice.pick(&[20, 300, 900])) } else { (2, 20_000) };
             // A store must have room again by the end.
             let expiry = if self.plan.cache { 0 } else { self.sim.unix_seconds() + 2 };
-            let write = |_| (format!("ballast{}", self.dice.below(keys)), Request::Set { value: "x".repeat(bytes), expiry });
+            let write =
+                |_| (format!("ballast{}", self.dice.below(keys)), Request::Set { value: "x".repeat(bytes), expiry });
             self.any_node().unrecorded().pipeline((0..self.dice.roll(1..=12)).map(write).collect()).await;
             sleep(self.plan.length / 50).await;
         }
