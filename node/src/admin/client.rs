@@ -1,6 +1,7 @@
 //! A blocking client of the admin API, for the command line.
 //!
-//! It turns to the next address only when a node cannot be connected to, so no change is sent twice.
+//! A read turns to the next address after any failure. A change does so only if it could not
+//! connect, so none is sent twice.
 
 use std::io;
 use std::time::Duration;
@@ -74,24 +75,25 @@ impl AdminClient {
     /// Calls a guarded route, and waits for as long as the node takes. Both bodies are JSON.
     pub fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, AdminError> {
         let bearer = format!("Bearer {}", self.token.as_ref().ok_or(AdminError::NoSecret)?.expose());
-        decode(self.call(path, |url| self.agent.post(url).header("Authorization", &bearer).send_json(body))?)
+        decode(self.call(path, never_connected, |url| self.agent.post(url).header("Authorization", &bearer).send_json(body))?)
     }
 
     fn fetch(&self, path: &str) -> Result<(&str, Body), AdminError> {
-        self.call(path, |url| self.agent.get(url).config().timeout_global(Some(READ_DEADLINE)).build().call())
+        self.call(path, |_| true, |url| self.agent.get(url).config().timeout_global(Some(READ_DEADLINE)).build().call())
     }
 
     fn call(
         &self,
         path: &str,
+        may_move_on: fn(&ureq::Error) -> bool,
         send: impl Fn(String) -> Result<Response<Body>, ureq::Error>,
     ) -> Result<(&str, Body), AdminError> {
         let mut cause = String::new();
         for address in &self.addresses {
             match send(format!("http://{address}{path}")) {
                 Ok(response) => return accepted(address, response).map(|body| (address.as_str(), body)),
-                Err(error) if never_connected(&error) => cause = plain(error),
                 Err(ureq::Error::Protocol(_)) => return Err(AdminError::NotRoundel(address.clone())),
+                Err(error) if may_move_on(&error) => cause = plain(error),
                 Err(error) => return Err(AdminError::Interrupted { address: address.clone(), cause: plain(error) }),
             }
         }
