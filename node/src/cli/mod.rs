@@ -4,6 +4,7 @@
 //! A command line that makes no sense exits with 2.
 
 mod cluster;
+mod data;
 mod dev;
 mod memcached;
 mod serve;
@@ -40,6 +41,8 @@ enum Command {
     Memcached(memcached::Memcached),
     /// Look at the cluster, or change its members
     Cluster(cluster::Cluster),
+    #[command(flatten)]
+    Data(data::Command),
     /// Edit the file of users who may log in to the memcached port
     User(user::Users),
     /// Print a completion script for a shell
@@ -48,7 +51,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     match parse().and_then(run) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code,
         // The reader has what it wanted, as in `roundel cluster status | head -1`.
         Err(error) if error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe) => {
             ExitCode::SUCCESS
@@ -77,19 +80,22 @@ fn parse() -> Outcome<Cli> {
     Ok(Cli::from_arg_matches(&cli.try_get_matches_from(words).map_err(explain)?)?)
 }
 
-fn run(cli: Cli) -> Outcome {
-    match cli.command {
+fn run(cli: Cli) -> Outcome<ExitCode> {
+    let outcome = match cli.command {
         Command::Dev(dev) => dev.run(),
         Command::Serve(args) => serve::run(args),
         Command::Memcached(memcached) => memcached.run(),
         Command::Cluster(cluster) => cluster.run(),
+        // These also tell a miss and an unknown outcome by their exit code.
+        Command::Data(data) => return Ok(data.run()),
         Command::User(users) => users.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "roundel", &mut script);
             Ok(io::stdout().write_all(&script)?)
         }
-    }
+    };
+    outcome.map(|()| ExitCode::SUCCESS)
 }
 
 /// Text from elsewhere, made safe to show on one line of a terminal.

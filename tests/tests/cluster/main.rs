@@ -1,4 +1,5 @@
 mod client;
+mod data;
 mod dev;
 mod durability;
 mod guards;

@@ -1,3 +1,5 @@
 //! Tests that need root, Docker or other programs. Each is ignored unless asked for.
 
+mod client_crate;
+mod import;
 mod protocol;
