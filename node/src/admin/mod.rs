@@ -6,6 +6,7 @@
 mod client;
 mod guard;
 mod ready;
+mod repair;
 mod server;
 mod status;
 mod warnings;
@@ -45,6 +46,6 @@ impl AdminState {
 
 fn router(state: AdminState) -> Router {
     let open = Router::new().merge(ready::routes()).merge(status::routes());
-    let guarded = Router::new().merge(guard::routes());
+    let guarded = Router::new().merge(guard::routes()).merge(repair::routes());
     open.merge(guarded.route_layer(from_fn_with_state(state.token.clone(), guard::require_token))).with_state(state)
 }

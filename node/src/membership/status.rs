@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::command::Usage;
 use crate::node::Node;
 use crate::peer::control::Request;
-use crate::repair::{leaves, root};
+use crate::repair::{RepairReport, leaves, root};
 use crate::settings::Addresses;
 use crate::store::log::Room;
 use crate::view::View;
@@ -32,6 +32,9 @@ pub struct NodeReport {
     pub links: usize,
     pub clock_skew_seconds: f64,
     pub version: String,
+    pub repair: RepairReport,
+    /// Since its process started, without the transport's own headers.
+    pub peer_bytes_sent: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -83,6 +86,8 @@ impl Node {
             links: self.peers.link_count(),
             clock_skew_seconds: self.clock.skew_seconds(),
             version: env!("CARGO_PKG_VERSION").into(),
+            repair: self.repair_report(),
+            peer_bytes_sent: self.events.count(crate::events::Event::PeerBytesSent),
         }
     }
 

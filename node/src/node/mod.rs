@@ -31,7 +31,7 @@ use crate::membership::{Driver, Gossip};
 use crate::peer::calls::{Calls, Rebuff};
 use crate::peer::wire::{FrameHeader, Signals};
 use crate::peer::{Contact, Directory, Inbound};
-use crate::repair::Hints;
+use crate::repair::{Comparisons, Hints};
 use crate::replica::HeldReplies;
 use crate::settings::Settings;
 use crate::store::log::Room;
@@ -65,6 +65,7 @@ pub struct Node {
     pub(crate) proposer: Proposer,
     pub(crate) held_replies: HeldReplies,
     pub(crate) hints: Hints,
+    pub(crate) comparisons: Comparisons,
 
     /// Held for reading while a replica acts under a map, and for writing to change the map.
     pub(crate) view_gate: RwLock<()>,

@@ -103,6 +103,7 @@ impl Node {
             proposer: Default::default(),
             held_replies: Default::default(),
             hints: Default::default(),
+            comparisons: Default::default(),
             view_gate: Default::default(),
             view: Default::default(),
             view_changed: Default::default(),

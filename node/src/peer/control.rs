@@ -30,12 +30,14 @@ pub enum Request {
     /// [`crate::membership::NodeReport`].
     Report,
     Sync(SyncRequest),
+    /// [`crate::repair::Mended`], once the node has pulled these partitions from its fellow replicas.
+    Repair(std::ops::Range<usize>),
 }
 
 impl Request {
     /// Whether it means anything only under the sender's map.
     pub fn is_bound_to_epoch(&self) -> bool {
-        !matches!(self, Self::FetchMap | Self::Decided(_) | Self::Report)
+        !matches!(self, Self::FetchMap | Self::Decided(_) | Self::Report | Self::Repair(_))
     }
 }
 
@@ -96,6 +98,7 @@ impl Node {
                 Vec::new()
             }
             Request::Report => wire::pack(&self.report().await),
+            Request::Repair(partitions) => wire::pack(&self.repair_here(partitions).await?),
             Request::Sync(request) => {
                 self.tidy(&self.store()).await;
                 self.serve_sync(epoch, request)?

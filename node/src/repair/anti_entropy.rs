@@ -23,16 +23,17 @@ impl Node {
             sleep(TURN).await;
 
             let view = self.view_when(|view| view.slot.is_some()).await;
+            let mut fellows = view.fellows();
+            self.comparisons.follow(fellows.iter().map(|(peer, _)| peer.node));
             // A newcomer has its transfer, which this would only repeat.
             if view.map.ring.member(self.id).is_none_or(|me| me.life != view.store.life) || view.is_alone() {
                 continue;
             }
             let now = self.clock.uptime_micros();
-            let mut fellows = view.fellows();
             fellows.retain(|(peer, _)| peer.is_responsive(now, PATIENCE));
-            if let Some((peer, shared)) = fellows.get(turn % fellows.len().max(1)) {
+            if let Some(fellow) = fellows.get(turn % fellows.len().max(1)) {
                 // A failure costs nothing but time: the next turn starts from the digests again.
-                let _ = self.pull(&view, peer, shared, Purpose::Repair).await;
+                self.compare_with(&view, fellow, Purpose::Repair).await;
             }
             self.hand_off(&view, &mut handed_off).await;
         }

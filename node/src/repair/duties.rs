@@ -156,9 +156,9 @@ impl Node {
     /// Takes from every fellow replica all that it held when the fence went up, and hands off what
     /// this node holds for others.
     async fn sync_for_purge(&self, view: &View) {
-        for (peer, shared) in view.fellows() {
-            while peer.silence(self.clock.uptime_micros()) > DONOR_PATIENCE
-                || self.pull(view, &peer, &shared, Purpose::Purge).await.is_err()
+        for fellow in view.fellows() {
+            while fellow.0.silence(self.clock.uptime_micros()) > DONOR_PATIENCE
+                || !self.compare_with(view, &fellow, Purpose::Purge).await
             {
                 sleep(2 * RETRY).await;
             }

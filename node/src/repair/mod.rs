@@ -9,8 +9,12 @@ mod donor;
 mod duties;
 mod handoff;
 mod hints;
+mod lag;
+mod on_demand;
 mod pull;
 mod tidings;
 
 pub use donor::{Listing, SyncRequest, leaves, list_keys, root};
 pub use hints::Hints;
+pub use lag::{Comparisons, RepairReport};
+pub use on_demand::Mended;

@@ -47,19 +47,31 @@ struct Pull<'a> {
     view: &'a View,
     peer: &'a Peer,
     /// Records that were newer than ours.
-    taken: usize,
+    taken: &'a mut u64,
 }
 
 impl Node {
-    /// Returns how many records it took. It fails if the map changes.
+    /// It fails if the map changes.
     pub(crate) async fn pull(
         &self,
         view: &View,
         peer: &Peer,
         partitions: &PartitionSet,
         purpose: Purpose,
-    ) -> Result<usize, Rebuff> {
-        let mut pull = Pull { node: self, view, peer, taken: 0 };
+    ) -> Result<(), Rebuff> {
+        self.pull_counting(view, peer, partitions, purpose, &mut 0).await
+    }
+
+    /// Adds the records that it takes to `taken`, even if it then fails.
+    pub(super) async fn pull_counting(
+        &self,
+        view: &View,
+        peer: &Peer,
+        partitions: &PartitionSet,
+        purpose: Purpose,
+        taken: &mut u64,
+    ) -> Result<(), Rebuff> {
+        let mut pull = Pull { node: self, view, peer, taken };
         let as_voter = matches!(purpose, Purpose::Purge | Purpose::Transfer);
         let mut differing = pull.differing(partitions, as_voter).await?;
         // Under load, most differences are writes in flight. Looking again is cheaper than comparing.
@@ -73,10 +85,10 @@ impl Node {
         if matches!(purpose, Purpose::Transfer | Purpose::Mend) {
             pull.take_promises(&partitions.iter().collect::<Vec<_>>()).await?;
         }
-        if pull.taken > 0 || purpose != Purpose::Repair {
+        if *pull.taken > 0 || purpose != Purpose::Repair {
             view.store.sync().await.map_err(|_| Rebuff::Unavailable)?;
         }
-        Ok(pull.taken)
+        Ok(())
     }
 
     pub(crate) async fn list_remotely(
@@ -126,7 +138,7 @@ impl Pull<'_> {
             let _pinned = self.node.pin_epoch(self.view.epoch())?;
             merge_records(store, &batch.records)?.0
         };
-        self.taken += taken;
+        *self.taken += taken as u64;
         self.node.events.add(Event::RecordRepaired, taken);
         // In small steps, so that a client's write never finds much ahead of it in the log.
         if store.log().is_some_and(|log| log.backlog() > if self.node.is_busy() { 128 << 10 } else { 1 << 20 }) {

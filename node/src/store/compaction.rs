@@ -13,21 +13,22 @@ use crate::events::Event;
 
 /// Below this, compacting would cost more syncs than it saves space.
 const LEAST_GARBAGE: u64 = 1 << 20;
+const LEAST_GARBAGE_WHEN_BUSY: u64 = 64 << 20;
 /// The most that a client's write should find ahead of it in the log.
 const STEP: usize = 256 << 10;
 /// Bytes that the log adds to a packed record.
 const ENTRY_OVERHEAD: u64 = 5;
 
 impl Store {
-    /// Compacts if the log has grown to 1.8 times the live data. `busy` allows it more, because
-    /// a compaction that is overtaken by writes at once only slows them.
+    /// Compacts if the log has grown to one and a half times the live data. `busy` allows it twice,
+    /// because a compaction that is overtaken by writes at once only slows them.
     pub async fn compact_if_due(&self, busy: bool) -> Result<(), LogFailure> {
         let Some(log) = self.log() else { return Ok(()) };
         let counts = self.counts();
         let live = counts.packed_bytes + ENTRY_OVERHEAD * (counts.values + counts.tombstones);
         // Keep room for the copy, or a full disk could never be emptied by deleting.
         log.set_headroom(live.next_multiple_of(1 << 20));
-        let allowed = if busy && log.room() == Room::Plenty { 2 * live + (64 << 20) } else { live * 4 / 5 };
+        let allowed = if busy && log.room() == Room::Plenty { live.max(LEAST_GARBAGE_WHEN_BUSY) } else { live / 2 };
         if log.size() < live + allowed.max(LEAST_GARBAGE) {
             return Ok(());
         }

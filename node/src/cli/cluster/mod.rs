@@ -1,5 +1,6 @@
 //! `roundel cluster`: looking at the cluster and changing it, through any node's admin port.
 
+mod repair;
 mod status;
 mod token;
 pub mod wait;
@@ -23,6 +24,8 @@ enum Verb {
     Status(status::Status),
     /// Return once all members are up, settled and hold their data
     Wait(wait::Wait),
+    /// Compare all replicas now and mend what differs, which they otherwise do within seconds
+    Repair(repair::Repair),
     /// Print the token that the admin API asks for, to call it from a script
     Token,
 }
@@ -32,6 +35,7 @@ impl Cluster {
         match self.verb {
             Verb::Status(status) => status.run(&self.target.client()?),
             Verb::Wait(wait) => wait.run(&self.target.client()?),
+            Verb::Repair(repair) => repair.run(&self.target.client()?),
             Verb::Token => token::run(&self.target),
         }
     }
