@@ -18,7 +18,7 @@ pub mod membership;
 pub mod node;
 pub mod peer;
 pub mod protocol;
-mod repair;
+pub mod repair;
 pub mod replica;
 pub mod secret;
 pub mod settings;

@@ -70,7 +70,8 @@ impl Sim {
         self.0.fabric.heal();
     }
 
-    pub(super) fn heal_cuts(&self) {
+    /// Ends every cut, and leaves the rules in force.
+    pub fn heal_cuts(&self) {
         info!("healing the cuts");
         self.0.fabric.heal();
     }

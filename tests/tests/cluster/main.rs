@@ -5,4 +5,5 @@ mod durability;
 mod guards;
 mod memcached_flags;
 mod protocol;
+mod repair;
 mod startup;

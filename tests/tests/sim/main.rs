@@ -5,6 +5,7 @@ mod log;
 mod random;
 mod state_file;
 mod traps;
+mod upkeep;
 
 /// The nodes of most stories.
 const TREES: [&str; 3] = ["ash", "birch", "cedar"];
