@@ -75,7 +75,11 @@ impl AdminClient {
     /// Calls a guarded route, and waits for as long as the node takes. Both bodies are JSON.
     pub fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T, AdminError> {
         let bearer = format!("Bearer {}", self.token.as_ref().ok_or(AdminError::NoSecret)?.expose());
-        decode(self.call(path, never_connected, |url| self.agent.post(url).header("Authorization", &bearer).send_json(body))?)
+        decode(
+            self.call(path, never_connected, |url| {
+                self.agent.post(url).header("Authorization", &bearer).send_json(body)
+            })?,
+        )
     }
 
     fn fetch(&self, path: &str) -> Result<(&str, Body), AdminError> {

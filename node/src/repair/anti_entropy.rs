@@ -7,13 +7,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::pull::Purpose;
 use crate::node::Node;
 
 const TURN: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_millis(500);
+/// A node that has no room rests this many times as long as a comparison took.
+const REST_WITHOUT_ROOM: u32 = 10;
 
 impl Node {
     pub(crate) async fn run_anti_entropy(self: Arc<Self>) {
@@ -33,7 +35,13 @@ impl Node {
             fellows.retain(|(peer, _)| peer.is_responsive(now, PATIENCE));
             if let Some(fellow) = fellows.get(turn % fellows.len().max(1)) {
                 // A failure costs nothing but time: the next turn starts from the digests again.
+                let began = Instant::now();
                 self.compare_with(&view, fellow, Purpose::Repair).await;
+                // Without room the difference stays, and listing it over and over would tire the peers.
+                let rest_until = Instant::now() + began.elapsed() * REST_WITHOUT_ROOM;
+                while !view.store.has_room() && Instant::now() < rest_until {
+                    sleep(TURN).await;
+                }
             }
             self.hand_off(&view, &mut handed_off).await;
         }

@@ -48,6 +48,8 @@ struct Pull<'a> {
     peer: &'a Peer,
     /// Records that were newer than ours.
     taken: &'a mut u64,
+    /// For want of room it takes only tombstones, which make room, and so it cannot succeed.
+    only_tombstones: bool,
 }
 
 impl Node {
@@ -71,7 +73,8 @@ impl Node {
         purpose: Purpose,
         taken: &mut u64,
     ) -> Result<(), Rebuff> {
-        let mut pull = Pull { node: self, view, peer, taken };
+        let only_tombstones = purpose == Purpose::Repair && !view.store.has_room();
+        let mut pull = Pull { node: self, view, peer, taken, only_tombstones };
         let as_voter = matches!(purpose, Purpose::Purge | Purpose::Transfer);
         let mut differing = pull.differing(partitions, as_voter).await?;
         // Under load, most differences are writes in flight. Looking again is cheaper than comparing.
@@ -88,7 +91,7 @@ impl Node {
         if *pull.taken > 0 || purpose != Purpose::Repair {
             view.store.sync().await.map_err(|_| Rebuff::Unavailable)?;
         }
-        Ok(())
+        if only_tombstones && !differing.is_empty() { Err(Rebuff::Unavailable) } else { Ok(()) }
     }
 
     pub(crate) async fn list_remotely(
@@ -172,7 +175,9 @@ impl Pull<'_> {
                 let entries = shard.entry_count(partition);
                 (effort < STEP).then(|| {
                     effort += entries + 8;
-                    (partition, word_bytes(&bucket_digests(shard, partition, entries.div_ceil(KEYS_PER_BUCKET))))
+                    // Without any bucket, the peer would send whole records.
+                    let buckets = entries.div_ceil(KEYS_PER_BUCKET).max(self.only_tombstones.into());
+                    (partition, word_bytes(&bucket_digests(shard, partition, buckets)))
                 })
             };
             let request = SyncRequest::Compare(partitions.iter().map_while(describe).collect());
@@ -188,7 +193,8 @@ impl Pull<'_> {
         while !listing.is_empty() {
             let (key, record) = Record::decode(&mut listing)?;
             let key = self.view.store.hasher.key(key);
-            if access.shard(key.partition()).lacks(&key, record.version) {
+            let is_wanted = !(self.only_tombstones && record.is_value());
+            if is_wanted && access.shard(key.partition()).lacks(&key, record.version) {
                 keys.push(key.bytes);
             }
         }

@@ -7,38 +7,27 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use roundel_ring::Partition;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use crate::codec::Take;
 use crate::node::Node;
 use crate::peer::Urgency;
 use crate::peer::wire::Kind;
-use crate::store::{Record, Store};
+use crate::store::{Record, Store, Tidings};
 use crate::view::View;
 
 const GATHER_FOR: Duration = Duration::from_millis(2);
-/// A key that is read all the time is told of once in this long.
-const RETELL_AFTER: Duration = Duration::from_millis(100);
+const PATIENCE: Duration = Duration::from_millis(100);
 
 impl Node {
     /// Never returns.
     pub(crate) async fn spread_tidings(&self, store: &Store) {
-        let mut last_retelling = Instant::now();
         loop {
-            let _ = tokio::time::timeout(
-                if self.is_busy() { RETELL_AFTER } else { 10 * RETELL_AFTER },
-                store.tidings_waiting(),
-            )
-            .await;
+            store.tidings_waiting().await;
             sleep(GATHER_FOR).await;
-            let retell = last_retelling.elapsed() >= RETELL_AFTER;
-            if retell {
-                last_retelling = Instant::now();
-            }
             let view = self.view_when(|_| true).await;
-            for tidings in store.take_tidings(retell) {
+            for tidings in store.take_tidings() {
                 self.tell_replicas(&view, Kind::Merge, &tidings.evicted, |rest| Some(Record::decode(rest)?.0));
-                self.tell_replicas(&view, Kind::Reads, &tidings.read, |rest| rest.take_bytes());
+                self.tell_replicas(&view, Kind::Reads, &tidings.read, |rest| Some(Tidings::take_read(rest)?.0));
             }
         }
     }
@@ -59,7 +48,7 @@ impl Node {
             }
         }
         let now = self.clock.uptime_micros();
-        for (peer, body) in bodies.values().filter(|(peer, _)| peer.is_responsive(now, RETELL_AFTER)) {
+        for (peer, body) in bodies.values().filter(|(peer, _)| peer.is_responsive(now, PATIENCE)) {
             self.send(peer, self.header(kind, 0, view.epoch()), body, Urgency::Lazy);
         }
     }

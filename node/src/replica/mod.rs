@@ -103,7 +103,7 @@ impl Node {
             Kind::Ask => self.answer_questions(&view, body, &mut reply),
             Kind::Store => cast_votes(store, body, &mut reply),
             Kind::Merge => merge_records(store, body).ok().map(|(_, lsn)| lsn),
-            _ => note_reads(store, body),
+            _ => store.note_reads_elsewhere(body).map(|()| Lsn::default()),
         };
         if header.kind != Kind::Ask {
             self.refresh_signals(&view);
@@ -230,12 +230,4 @@ pub fn decode_keys<'a>(store: &Store, mut body: &'a [u8]) -> Option<Vec<Key<'a>>
         keys.push(store.hasher.key(body.take_bytes()?));
     }
     Some(keys)
-}
-
-fn note_reads(store: &Store, body: &[u8]) -> Option<Lsn> {
-    let keys = decode_keys(store, body)?;
-    let mut access = store.access();
-    access.warm(keys.iter());
-    keys.iter().for_each(|key| access.shard(key.partition()).note_read_elsewhere(key));
-    Some(Lsn::default())
 }

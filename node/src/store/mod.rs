@@ -156,6 +156,11 @@ impl Store {
         self.log().map_or(Room::Plenty, Log::room)
     }
 
+    /// Whether it would take a new value from another replica.
+    pub fn has_room(&self) -> bool {
+        self.disk_room() == Room::Plenty && (self.evicts() || !self.memory().is_overfull())
+    }
+
     #[inline]
     pub fn is_durable(&self, lsn: Lsn) -> bool {
         self.log().is_none_or(|log| log.durable() >= lsn)

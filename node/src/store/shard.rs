@@ -179,6 +179,10 @@ impl Shard {
         self.check_room(record, &current)?;
         let (old, ballot) = (current.votes, record.version.ballot);
         let votes = Votes { promise: old.promise.max(ballot), voted: false, held: old.held && ballot < old.promise };
+        let is_eviction = self.common.evict && record.version.kind == Kind::Reaped && current.record.is_value();
+        if let Some(place) = place.filter(|_| is_eviction) {
+            self.note_eviction_elsewhere(place);
+        }
         self.put(key, place, record, votes);
         Ok(true)
     }

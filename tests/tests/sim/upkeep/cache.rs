@@ -71,7 +71,7 @@ async fn a_working_set_that_moves_displaces_the_old_one() {
     let (sim, value) = (small(2, true).await, "x".repeat(1000));
     for keys in [0..1400, 2000..3400, 4000..5400] {
         let mut found = 0;
-        for _ in 0..8 {
+        for _ in 0..16 {
             found = 0;
             for number in keys.clone().step_by(20) {
                 let batch = number..number + 20;
