@@ -4,7 +4,9 @@
 //! `guarded`, where it needs the token derived from the cluster secret.
 
 mod client;
+mod dashboard;
 mod guard;
+mod metrics;
 mod ready;
 mod repair;
 mod server;
@@ -35,6 +37,9 @@ pub struct AdminState {
 
 impl AdminState {
     pub fn new(node: Arc<Node>, server: Arc<Server<Node>>, token: AdminToken) -> Self {
+        // Weak, as the server holds the node.
+        let port = Arc::downgrade(&server);
+        node.report_traffic_from(move || port.upgrade().map(|port| metrics::traffic(&port)).unwrap_or_default());
         Self { node, server, token, accepting: Arc::default() }
     }
 
@@ -45,7 +50,11 @@ impl AdminState {
 }
 
 fn router(state: AdminState) -> Router {
-    let open = Router::new().merge(ready::routes()).merge(status::routes());
+    let open = Router::new()
+        .merge(ready::routes())
+        .merge(status::routes())
+        .merge(metrics::routes())
+        .merge(dashboard::routes());
     let guarded = Router::new().merge(guard::routes()).merge(repair::routes());
     open.merge(guarded.route_layer(from_fn_with_state(state.token.clone(), guard::require_token))).with_state(state)
 }

@@ -7,6 +7,7 @@ mod cluster;
 mod data;
 mod dev;
 mod memcached;
+mod secret;
 mod serve;
 mod signals;
 mod sources;
@@ -43,6 +44,10 @@ enum Command {
     Cluster(cluster::Cluster),
     #[command(flatten)]
     Data(data::Command),
+    /// Exit with 0 if a node is ready for clients, and otherwise say why it is not
+    Ready(target::Target),
+    /// Make a new cluster secret in a file
+    Secret(secret::Secret),
     /// Edit the file of users who may log in to the memcached port
     User(user::Users),
     /// Print a completion script for a shell
@@ -88,6 +93,8 @@ fn run(cli: Cli) -> Outcome<ExitCode> {
         Command::Cluster(cluster) => cluster.run(),
         // These also tell a miss and an unknown outcome by their exit code.
         Command::Data(data) => return Ok(data.run()),
+        Command::Ready(target) => Ok(target.client()?.ready()?),
+        Command::Secret(secret) => secret.run(),
         Command::User(users) => users.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -12,9 +12,11 @@ mod install;
 mod joining;
 mod purge;
 mod status;
+mod traffic;
 
 pub use change::{Change, ChangeError};
 pub use consensus::{MapBallot, MapVote};
 pub use driver::{Driver, Progress};
 pub use gossip::{Gossip, GossipInputs};
 pub use status::{ClusterStatus, NodeReport, NodeStatus};
+pub use traffic::{Traffic, TrafficSource};

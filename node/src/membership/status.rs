@@ -35,6 +35,7 @@ pub struct NodeReport {
     pub repair: RepairReport,
     /// Since its process started, without the transport's own headers.
     pub peer_bytes_sent: u64,
+    pub traffic: super::Traffic,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -88,6 +89,7 @@ impl Node {
             version: env!("CARGO_PKG_VERSION").into(),
             repair: self.repair_report(),
             peer_bytes_sent: self.events.count(crate::events::Event::PeerBytesSent),
+            traffic: self.traffic(),
         }
     }
 

@@ -27,7 +27,7 @@ use crate::clock::Clock;
 use crate::coordinator::{Pace, Proposer};
 use crate::events::Events;
 use crate::host::Host;
-use crate::membership::{Driver, Gossip};
+use crate::membership::{Driver, Gossip, TrafficSource};
 use crate::peer::calls::{Calls, Rebuff};
 use crate::peer::wire::{FrameHeader, Signals};
 use crate::peer::{Contact, Directory, Inbound};
@@ -66,6 +66,7 @@ pub struct Node {
     pub(crate) held_replies: HeldReplies,
     pub(crate) hints: Hints,
     pub(crate) comparisons: Comparisons,
+    pub(crate) traffic_source: TrafficSource,
 
     /// Held for reading while a replica acts under a map, and for writing to change the map.
     pub(crate) view_gate: RwLock<()>,

@@ -102,6 +102,7 @@ impl Node {
             pace: Default::default(),
             proposer: Default::default(),
             held_replies: Default::default(),
+            traffic_source: Default::default(),
             hints: Default::default(),
             comparisons: Default::default(),
             view_gate: Default::default(),

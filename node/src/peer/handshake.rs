@@ -35,6 +35,12 @@ struct Hello {
     nonce: u64,
 }
 
+/// The part of a [`Hello`] that every release can read, whatever becomes of the rest.
+#[derive(Deserialize)]
+struct Offer {
+    versions: RangeInclusive<u32>,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
     #[error(transparent)]
@@ -110,10 +116,12 @@ impl Node {
     fn check_hello(&self, frame: &[u8]) -> Result<Hello, LinkError> {
         let (header, messages) = wire::split(frame).ok_or(LinkError::NoHello)?;
         let message = messages.first().filter(|message| message.header.kind == Kind::Hello);
-        let hello: Hello = message.and_then(|message| wire::unpack(message.body)).ok_or(LinkError::NoHello)?;
-        if hello.versions.start() > PROTOCOL_VERSIONS.end() || hello.versions.end() < PROTOCOL_VERSIONS.start() {
-            return Err(LinkError::NoCommonVersion(hello.versions));
+        let body = message.ok_or(LinkError::NoHello)?.body;
+        let Offer { versions } = wire::unpack(body).ok_or(LinkError::NoHello)?;
+        if versions.start() > PROTOCOL_VERSIONS.end() || versions.end() < PROTOCOL_VERSIONS.start() {
+            return Err(LinkError::NoCommonVersion(versions));
         }
+        let hello: Hello = wire::unpack(body).ok_or(LinkError::NoHello)?;
         self.check_cluster(header.cluster)?;
         if hello.contact.node == self.id { Err(LinkError::Myself) } else { Ok(hello) }
     }

@@ -11,7 +11,7 @@
 pub mod codec;
 mod server;
 
-pub use server::{Counter, Listener, Options, Server, Stats, buffer_budget};
+pub use server::{CommandKind, Counter, LATENCY_BOUNDS, Latency, Listener, Options, Server, Stats, buffer_budget};
 
 /// Clients parse this and choose features by it, so it starts with the memcached that Roundel follows.
 pub const VERSION: &str = concat!("1.6.45-roundel-", env!("CARGO_PKG_VERSION"));

@@ -7,11 +7,13 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use futures_util::future::poll_immediate;
 
 use super::Seat;
 use super::budget::{STEP, Share};
+use super::latency::Mix;
 use super::link::{Link, Stream};
 use super::stats::Counter;
 use super::window::Window;
@@ -137,11 +139,14 @@ impl<B: Backend> Connection<B> {
             if expected > STEP {
                 self.link.share.hold(space.input.capacity() + space.output.footprint() + expected);
             }
+            let began = Instant::now();
             if !batch.commands().is_empty() {
                 server.backend.execute(batch.commands(), &mut space.outcomes).await;
             }
+            let (took, mut mix) = (began.elapsed(), Mix::default());
             self.decoder.answer(&batch, &space.outcomes, now, &mut space.output);
-            let (found, bytes) = space.tally.count_batch(&batch, &space.outcomes);
+            let (found, bytes) = space.tally.count_batch(&batch, &space.outcomes, &mut mix);
+            server.counters.observe(&mix, took);
             if batch.retrievals() > 0 {
                 self.window.learn(found, bytes);
             }

@@ -3,6 +3,7 @@
 mod budget;
 mod connection;
 mod control;
+mod latency;
 mod link;
 mod listing;
 mod report;
@@ -22,6 +23,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 pub use budget::buffer_budget;
+pub use latency::{CommandKind, LATENCY_BOUNDS, Latency};
 pub use stats::{Counter, Stats};
 
 use crate::access::Access;
@@ -199,6 +201,11 @@ impl<B: Backend> Server<B> {
     /// Totals since the start. `stats reset` does not touch them.
     pub fn stats(&self) -> Stats {
         self.counters.totals()
+    }
+
+    /// How long commands of one kind have taken since the start.
+    pub fn latency(&self, kind: CommandKind) -> Latency {
+        self.counters.latency(kind)
     }
 
     /// How many are open.

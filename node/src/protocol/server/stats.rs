@@ -4,9 +4,11 @@
 
 use std::ops::{Index, IndexMut};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::latency::{CommandKind, Histograms, Latency, Mix};
 use crate::command::{Atomic, Cause, Failure, Op, Outcome};
 use crate::protocol::codec::{Batch, Refusal};
 
@@ -87,9 +89,9 @@ impl Stats {
         Counter::ALL.iter().copied().zip(self.0)
     }
 
-    /// Returns how many values were found, and their bytes in all.
+    /// Returns how many values were found, and their bytes in all. Also counts the commands into `mix`.
     #[inline]
-    pub(super) fn count_batch(&mut self, batch: &Batch<'_>, outcomes: &[Outcome]) -> (usize, usize) {
+    pub(super) fn count_batch(&mut self, batch: &Batch<'_>, outcomes: &[Outcome], mix: &mut Mix) -> (usize, usize) {
         let (mut hits, mut sets, mut found, mut bytes) = (0, 0, 0, 0);
         for (command, outcome) in batch.commands().iter().zip(outcomes) {
             if let Outcome::Hit { item, .. } | Outcome::Won { item, .. } = outcome {
@@ -99,9 +101,14 @@ impl Stats {
             match (&command.op, outcome) {
                 (Op::Get(_), Outcome::Hit { .. }) => hits += 1,
                 (Op::Set(_), Outcome::Stored { .. }) => sets += 1,
-                (op, _) => self.count_other(op, outcome),
+                (op, _) => {
+                    mix[CommandKind::of(op) as usize] += 1;
+                    self.count_other(op, outcome);
+                }
             }
         }
+        mix[CommandKind::Get as usize] += hits;
+        mix[CommandKind::Set as usize] += sets;
         self[Counter::CmdGet] += hits;
         self[Counter::GetHits] += hits;
         self[Counter::CmdSet] += sets;
@@ -161,7 +168,10 @@ pub struct Counters {
 /// Aligned so that no two threads write to one cache line.
 #[derive(Default)]
 #[repr(align(128))]
-struct Shard([AtomicU64; COUNT]);
+struct Shard {
+    counts: [AtomicU64; COUNT],
+    latency: Histograms,
+}
 
 impl Counters {
     pub fn new(threads: usize) -> Self {
@@ -179,7 +189,7 @@ impl Counters {
     }
 
     pub fn count(&self, counter: Counter) {
-        self.own_shard().0[counter as usize].fetch_add(1, Ordering::Relaxed);
+        self.own_shard().counts[counter as usize].fetch_add(1, Ordering::Relaxed);
     }
 
     /// Moves `tally` into the totals, and leaves it zero.
@@ -188,15 +198,29 @@ impl Counters {
         if tally.0.iter().fold(0, |any, count| any | count) == 0 {
             return;
         }
-        for (total, count) in self.own_shard().0.iter().zip(&mut tally.0) {
+        for (total, count) in self.own_shard().counts.iter().zip(&mut tally.0) {
             if *count != 0 {
                 total.fetch_add(std::mem::take(count), Ordering::Relaxed);
             }
         }
     }
 
+    /// Notes that each command of a batch took this long.
+    #[inline]
+    pub(super) fn observe(&self, mix: &Mix, took: Duration) {
+        self.own_shard().latency.observe(mix, took);
+    }
+
+    pub fn latency(&self, kind: CommandKind) -> Latency {
+        let mut latency = Latency::default();
+        self.shards.iter().for_each(|shard| shard.latency.add_to(kind, &mut latency));
+        latency
+    }
+
     pub fn totals(&self) -> Stats {
-        Stats(std::array::from_fn(|index| self.shards.iter().map(|shard| shard.0[index].load(Ordering::Relaxed)).sum()))
+        Stats(std::array::from_fn(|index| {
+            self.shards.iter().map(|shard| shard.counts[index].load(Ordering::Relaxed)).sum()
+        }))
     }
 
     pub fn since_reset(&self) -> Stats {
