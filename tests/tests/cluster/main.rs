@@ -4,6 +4,8 @@ mod dev;
 mod durability;
 mod guards;
 mod memcached_flags;
+mod metrics;
 mod protocol;
 mod repair;
 mod startup;
+mod versions;
