@@ -16,7 +16,9 @@ pub fn write(page: &mut Page<'_>, node: &Node) -> fmt::Result {
     page.seconds("uptime_seconds", "Time since the node started", node.clock.uptime_micros() as f64 / 1e6)?;
     page.seconds("clock_skew_seconds", "How far this clock is from the members' median", node.clock.skew_seconds())?;
     page.gauge("peer_links", "Open links to other nodes", node.peers.link_count() as u64)?;
-    page.gauge("hint_bytes", "Writes waiting for a replica that is not answering", node.hints.bytes() as u64)?;
+    let repair = node.repair_report();
+    page.seconds("repair_lag_seconds", "Age of the oldest comparison with a fellow replica", repair.lag_seconds)?;
+    page.gauge("hint_bytes", "Writes waiting for a replica that is not answering", repair.hint_bytes)?;
     if let Some(view) = node.view() {
         membership(page, node, &view)?;
     }

@@ -36,7 +36,7 @@ function name(node) {
 function state(node) {
   const pill = (level, text) => html("span", { class: `pill ${level}` }, text);
   if (!node.up) return pill("bad", node.down_seconds ? `down ${duration(Math.ceil(node.down_seconds))}` : "down");
-  if (node.movement) return pill("busy", node.movement.toLowerCase());
+  if (node.movement) return pill("busy", node.movement);
   if (!node.ready) return pill("warn", "not ready");
   return node.report.disk_full ? pill("warn", "disk full") : pill("good", "up");
 }
@@ -46,7 +46,7 @@ function share(node) {
   return html("div", {}, percent(node.share) + heading, bar(node.share, "own"));
 }
 
-function memory({ usage, memory_budget: budget }) {
+function memory({ usage, memory_budget: budget, evicts }) {
   const used = usage.bytes / budget;
-  return html("div", {}, `${bytes(usage.bytes)} of ${bytes(budget)}`, bar(used, used > NEARLY_FULL ? "warn" : ""));
+  return html("div", {}, `${bytes(usage.bytes)} of ${bytes(budget)}`, bar(used, used > NEARLY_FULL && !evicts ? "warn" : ""));
 }
