@@ -79,10 +79,9 @@ impl fmt::Display for Findings {
         }
         for (seed, failure) in &self.failures {
             writeln!(f, "\nseed {seed} failed: {failure}")?;
-            writeln!(
-                f,
-                "replay: ROUNDEL_SEED={seed} ROUNDEL_SIM_LOG=debug cargo test --workspace --test sim random_faults"
-            )?;
+            let command = std::env::var("ROUNDEL_SIM_REPLAY");
+            let command = command.as_deref().unwrap_or("cargo test --workspace --test sim random_faults");
+            writeln!(f, "replay: ROUNDEL_SEED={seed} ROUNDEL_SIM_LOG=debug {command}")?;
         }
         write!(f, "\n{} seeds passed and {} failed", self.passed, self.failures.len())
     }

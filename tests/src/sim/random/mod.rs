@@ -37,7 +37,7 @@ pub fn run(seed: u64) -> Result<Run, String> {
     let _entered = runtime.enter();
     let dice = Dice::new(seed);
     let plan = Plan::draw(&dice);
-    let sim = Sim::empty(dice.any(), plan.settings());
+    let sim = Sim::empty(dice.any(), plan.settings(&dice));
     tracing::info!("{plan:?}");
     let outcome = catch_unwind(AssertUnwindSafe(|| runtime.block_on(play(&sim, &plan, &dice))));
     sim.switch_off();

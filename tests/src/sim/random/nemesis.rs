@@ -39,11 +39,19 @@ pub struct Nemesis<'a> {
     wild_clock: String,
     /// The last replica whose data was put at risk. No other is until the ring is rid of it.
     lost: Mutex<Option<Life>>,
+    stopping: Mutex<Vec<String>>,
 }
 
 impl<'a> Nemesis<'a> {
     pub fn new(sim: &'a Sim, plan: &'a Plan, dice: Dice) -> Self {
-        Self { sim, plan, wild_clock: dice.pick(&sim.names()), dice, lost: Mutex::default() }
+        Self {
+            sim,
+            plan,
+            wild_clock: dice.pick(&sim.names()),
+            dice,
+            lost: Mutex::default(),
+            stopping: Mutex::default(),
+        }
     }
 
     /// Returns at the plan's end, with faults still in force.
@@ -61,6 +69,7 @@ impl<'a> Nemesis<'a> {
     /// Ends every fault, and starts every node that has not left.
     pub fn relent(&self) {
         self.sim.heal();
+        self.stopping.lock().drain(..).for_each(|name| self.sim.kill(&name));
         for name in self.sim.names() {
             self.sim.disk(&name).mend();
             self.sim.resume(&name);
@@ -78,7 +87,11 @@ impl<'a> Nemesis<'a> {
     }
 
     fn victim(&self) -> String {
-        self.dice.pick(&self.sim.names())
+        let mut names = self.sim.names();
+        if names.iter().any(|name| self.sim.is_up(name)) {
+            names.retain(|name| self.sim.is_up(name));
+        }
+        self.dice.pick(&names)
     }
 
     fn up_to(&self, most: Duration) -> Duration {
@@ -125,8 +138,10 @@ impl<'a> Nemesis<'a> {
                 sim.names().iter().for_each(|name| sim.crash(name));
                 futures_util::future::join_all(sim.names().iter().map(|name| self.come_back(name))).await;
             }
-            Fault::Restart => {
+            Fault::Restart if sim.running(name).is_some() => {
+                self.stopping.lock().push(name.into());
                 sim.stop(name).await;
+                self.stopping.lock().retain(|other| other != name);
                 if !sim.is_up(name) && dice.chance(0.5) {
                     sim.move_to_new_address(name);
                 }
@@ -163,7 +178,7 @@ impl<'a> Nemesis<'a> {
             Fault::Reshape => {
                 self.change(Change::Replicas(dice.roll(if self.plan.fragile { 1..=3 } else { 3..=5 }) as u8)).await;
             }
-            Fault::LostDisk | Fault::Remove | Fault::Join | Fault::Leave => {}
+            Fault::Restart | Fault::LostDisk | Fault::Remove | Fault::Join | Fault::Leave => {}
         }
     }
 

@@ -88,6 +88,7 @@ impl Plan {
         faults.retain(|fault| !fragile || !matches!(fault, Fault::LostDisk | Fault::WildClock | Fault::Remove));
         faults.extend(if fragile { [Fault::Leave, Fault::Reshape] } else { [Fault::Weather, Fault::Censor] });
         let (is_long, cramped) = (dice.chance(0.04), dice.chance(0.25));
+        let calm = Duration::from_millis(if is_long { 6000 } else { dice.pick(&[300, 1000, 2500]) });
         Self {
             nodes: if fragile { dice.pick(&[1, 2, 3, 3]) } else { dice.pick(&[3, 3, 3, 3, 4, 4, 5]) },
             cache: dice.chance(0.3),
@@ -97,8 +98,8 @@ impl Plan {
             fragile,
             faults,
             length: dice.millis(if is_long { 40_000..=60_000 } else { 4000..=16_000 }),
-            calm: Duration::from_millis(if is_long { 4000 } else { dice.pick(&[300, 1000, 2500]) }),
-            outage: Duration::from_millis(if is_long { 60_000 } else { dice.pick(&[500, 3000, 12_000]) }),
+            calm,
+            outage: calm * if is_long { 12 } else { dice.pick(&[1, 3, 6]) },
             clients: dice.roll(3..=7) as usize,
             keys: dice.pick(&[2, 4, 8]),
             flushes: dice.chance(0.3),
@@ -112,11 +113,11 @@ impl Plan {
         self.faults.iter().any(|fault| matches!(fault, Fault::Join | Fault::Leave | Fault::Remove | Fault::Reshape))
     }
 
-    pub fn settings(&self) -> Settings {
+    pub fn settings(&self, dice: &Dice) -> Settings {
         let usual = Settings::default();
         Settings {
             cache: Some(self.cache),
-            memory: if self.cramped { 48 << 10 } else { usual.memory },
+            memory: if self.cramped { dice.pick(&[12 << 10, 32 << 10]) } else { usual.memory },
             max_links: if self.few_links { 2 } else { usual.max_links },
             replace_after: if self.impatient { Duration::from_secs(2) } else { usual.replace_after },
             ..usual

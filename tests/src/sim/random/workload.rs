@@ -52,7 +52,9 @@ impl<'a> Workload<'a> {
     }
 
     fn any_node(&self) -> Client {
-        self.sim.via(&self.dice.pick(&self.sim.names()))
+        let names = self.sim.names();
+        let name = (0..5).map(|_| self.dice.pick(&names)).find(|name| self.sim.is_up(name));
+        self.sim.via(&name.unwrap_or_else(|| names[0].clone()))
     }
 
     /// Clients wake at the same moments and fire a few requests each, so that they collide.
