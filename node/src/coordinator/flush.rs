@@ -62,7 +62,7 @@ impl Node {
         }
         ask.run(self, view, deadline).await.ok()?;
         Some(match ask.polls.iter().try_for_each(Poll::result) {
-            Ok(()) => self.stamps(view, 1).await.map(|mut stamps| stamps.draw()),
+            Ok(()) => self.stamps(view, 1, deadline).await.map(|mut stamps| stamps.draw()),
             Err(cause) => Err(cause),
         })
     }

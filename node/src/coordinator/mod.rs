@@ -89,12 +89,22 @@ impl Node {
     pub(crate) async fn run_batch(&self, commands: &[Command<'_>], outcomes: &mut Vec<Outcome>) {
         self.note_activity();
         let first = outcomes.len();
-        if let Some(unsynced) = self.run_solo(commands, outcomes) {
-            if let Some(unsynced) = unsynced {
-                Box::pin(self.await_disk(unsynced, commands, &mut outcomes[first..])).await;
+        let mut solo_deadline = None;
+        let _in_rounds = loop {
+            if let Some(unsynced) = self.run_solo(commands, outcomes) {
+                if let Some(unsynced) = unsynced {
+                    Box::pin(self.await_disk(unsynced, commands, &mut outcomes[first..])).await;
+                }
+                return;
             }
-            return;
-        }
+            if let Some(in_rounds) = self.enter_rounds() {
+                break in_rounds;
+            }
+            let deadline = *solo_deadline.get_or_insert_with(|| Deadline::from(Instant::now()));
+            if let Err(cause) = Box::pin(self.prepare_solo(commands.len(), deadline)).await {
+                return outcomes.extend(commands.iter().map(|_| self.fail(Failure::NotApplied(cause))));
+            }
+        };
         outcomes.resize(first + commands.len(), Outcome::Miss);
         self.run_in_stages(commands, &mut outcomes[first..]).await;
     }

@@ -170,7 +170,7 @@ impl Pass<'_> {
         }
         let mut writes = Vec::with_capacity(settings.len() + readings.len());
         if !settings.is_empty() {
-            match self.node.stamps(self.view, settings.len()).await {
+            match self.node.stamps(self.view, settings.len(), deadline.end).await {
                 Ok(mut stamps) => writes.extend(settings.iter().map(|&Setting { key, item, quorum, .. }| {
                     let record = plain_record(item, stamps.draw(), self.now);
                     Write { key, record, origin: Origin::Plain, quorum, holders: 0 }

@@ -75,11 +75,16 @@ impl Proposer {
         (!wave.is_empty()).then_some((wave, lanes))
     }
 
+    pub fn is_idle(&self) -> bool {
+        let queue = self.queue.lock();
+        queue.in_flight == 0 && queue.waiting.is_empty()
+    }
+
     /// Resolves when nothing is queued or in flight.
     pub async fn drained(&self) {
         loop {
             let ended = self.wave_ended.notified();
-            if Some(self.queue.lock()).is_some_and(|queue| queue.in_flight == 0 && queue.waiting.is_empty()) {
+            if self.is_idle() {
                 return;
             }
             ended.await;

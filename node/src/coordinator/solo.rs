@@ -31,7 +31,22 @@ fn may_write(command: &Command) -> bool {
 }
 
 impl Node {
-    /// `None` if the batch must take the usual way. Otherwise its outcomes have been pushed.
+    /// Leave to run rounds for as long as the result is kept, unless the node is solo. The two ways
+    /// must never overlap, because a solo write pays no heed to a round's promise.
+    #[inline]
+    pub(super) fn enter_rounds(&self) -> Option<Arc<()>> {
+        let _gate = self.view_gate.read();
+        (!self.is_solo()).then(|| self.driver.in_rounds.clone())
+    }
+
+    /// Waits out what keeps a solo batch from running: a flush that is due, or too short a lease.
+    pub(super) async fn prepare_solo(&self, commands: usize, deadline: Deadline) -> Result<(), Cause> {
+        let view = self.serving_view(deadline.ask).await?;
+        view.slot.ok_or(Cause::NotJoined)?;
+        self.stamps(&view, commands, deadline.ask).await.map(drop)
+    }
+
+    /// `None` if the node is not solo, or must [prepare](Self::prepare_solo) first. Otherwise its outcomes have been pushed.
     #[inline]
     pub(super) fn run_solo(&self, commands: &[Command], outcomes: &mut Vec<Outcome>) -> Option<Option<Unsynced>> {
         if !self.is_solo() {

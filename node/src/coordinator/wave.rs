@@ -144,7 +144,7 @@ impl<'a> Wave<'a> {
     /// Takes the open keys through both rounds. Returns the view for the next attempt.
     async fn round(&mut self, view: &Arc<View>) -> Result<Arc<View>, Cause> {
         let node = self.node;
-        let ballot = node.stamps(view, 1).await?.draw();
+        let ballot = node.stamps(view, 1, self.deadline.ask).await?.draw();
         let open: Vec<usize> = (0..self.subjects.len()).filter(|&subject| self.subjects[subject].is_open).collect();
         node.events.add(Event::AtomicRound, open.len());
         let mut ask = Ask::new(view, open.len(), true);
@@ -193,7 +193,7 @@ impl<'a> Wave<'a> {
     }
 
     async fn apply(&mut self, view: &View) -> Result<(), Cause> {
-        let mut tokens = self.node.stamps(view, self.steps.len()).await?;
+        let mut tokens = self.node.stamps(view, self.steps.len(), self.deadline.end).await?;
         let mut context = Context { now: self.node.clock.now(), cas: 0, max_value: self.node.settings.max_value };
         for step in self.steps.iter_mut().filter(|step| step.is_open) {
             let Some(draft) = &mut self.subjects[step.subject].draft else { continue };

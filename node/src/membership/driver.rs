@@ -19,7 +19,7 @@ use crate::events::Event;
 use crate::node::Node;
 use crate::peer::Peer;
 use crate::peer::control::Request;
-use crate::peer::wire::{self, Kind};
+use crate::peer::wire::{self, Kind, Signals};
 use crate::view::View;
 
 const TICK: Duration = Duration::from_millis(250);
@@ -52,6 +52,8 @@ pub struct Driver {
     /// The highest map ballot seen. Holding it makes this node's proposals take turns.
     pub(super) highest_ballot: tokio::sync::Mutex<u64>,
     pub(super) catching_up: AtomicBool,
+    /// Each batch that runs rounds holds a clone, which keeps the node from going solo.
+    pub(crate) in_rounds: Arc<()>,
     /// When the map last had another member, if it has since this process started.
     pub(super) last_company: Mutex<Option<Instant>>,
 }
@@ -128,7 +130,8 @@ impl Node {
         let is_due = self.driver.last_company.lock().is_some_and(|last| last.elapsed() > SOLO_AFTER);
         if is_due && view.is_alone() && !self.is_solo() {
             let _gate = self.view_gate.write();
-            self.set_solo(&view.store, self.epoch() == view.epoch());
+            let has_no_rounds = Arc::strong_count(&self.driver.in_rounds) == 1 && self.proposer.is_idle();
+            self.set_solo(&view.store, has_no_rounds && self.epoch() == view.epoch());
         }
     }
 
@@ -149,7 +152,11 @@ impl Node {
         let (map, target) = (&view.map, view.map.target());
         let is_down = |member: &Member| self.down_for(member.node).is_some();
         if map.cache {
-            let stranded = map.stranded(is_down);
+            // One on its way out that has restarted is up, but has nothing to give and no new life to show it.
+            let is_aside =
+                |member: &Member| self.peers.get(member.node).is_some_and(|peer| peer.signals().has(Signals::ASIDE));
+            let stranded =
+                map.stranded(|member| is_down(member) || (target.member(member.node).is_none() && is_aside(member)));
             if !stranded.is_empty() {
                 tracing::warn!("{} partitions lost most of their replicas, and restart empty", stranded.len());
                 next.abandon(&stranded);

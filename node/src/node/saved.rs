@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use roundel_ring::{ClusterMap, Life, NodeId};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, oneshot};
+use tokio::time::{Instant, timeout_at};
 
 use super::{Node, StartError};
 use crate::clock::{Stamps, TICKS_PER_SECOND};
@@ -103,14 +104,21 @@ impl Keeper {
 impl Node {
     /// Fresh stamps, above all that this node has seen, which no restart will issue again.
     #[inline]
-    pub(crate) async fn stamps(&self, view: &View, count: usize) -> Result<Stamps, Cause> {
+    pub(crate) async fn stamps(&self, view: &View, count: usize, deadline: Instant) -> Result<Stamps, Cause> {
         let slot = view.issuer().ok_or(Cause::NotJoined)?;
         loop {
             match self.clock.reserve(count, slot) {
                 Some(stamps) => return Ok(stamps),
-                None => Box::pin(self.renew_lease(count as u64)).await?,
+                None => Box::pin(self.await_lease(count as u64, deadline)).await?,
             }
         }
+    }
+
+    /// The renewal is a task, so that on a slow disk it outlasts the request that gives up on it.
+    async fn await_lease(&self, needed: u64, deadline: Instant) -> Result<(), Cause> {
+        let (node, (done, renewed)) = (self.shared(), oneshot::channel());
+        self.tasks.spawn(async move { _ = done.send(node.renew_lease(needed).await) });
+        timeout_at(deadline, renewed).await.ok().and_then(Result::ok).unwrap_or(Err(Cause::Overloaded))
     }
 
     /// Makes sure that the lease has at least half its length left after `needed` more stamps.

@@ -8,7 +8,7 @@ use roundel::command::Backend;
 use roundel::events::Event;
 use roundel::membership::ClusterStatus;
 use roundel::node::{Ending, Node};
-use roundel_ring::{ClusterMap, Partition};
+use roundel_ring::{ClusterMap, Partition, Ring};
 use tokio::time::{Instant, sleep};
 
 use super::{Sim, Traffic};
@@ -144,7 +144,10 @@ impl Sim {
     fn check_settled(&self) -> Result<(), String> {
         let map = self.map().ok_or("no node has a map")?;
         if map.change.is_some() {
-            return Err(format!("the change of ring in epoch {} does not end", map.epoch));
+            let lives = |ring: &Ring| Vec::from_iter(ring.members().iter().map(|it| (it.name.clone(), it.life)));
+            let running = Vec::from_iter(self.nodes().iter().map(|node| (node.name().to_owned(), node.store().life)));
+            let (old, new) = (lives(&map.ring), lives(map.target()));
+            return Err(format!("the change does not end\nfrom {old:?}\n  to {new:?}\nwith {running:?}"));
         }
         let mut stores = BTreeMap::new();
         for name in self.names().iter().filter(|name| self.is_up(name)) {

@@ -1,6 +1,7 @@
 //! Tests on the seeded simulator, one module for each topic.
 
 mod atomics;
+mod found;
 mod log;
 mod random;
 mod state_file;

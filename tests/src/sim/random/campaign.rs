@@ -61,12 +61,18 @@ impl Findings {
         match outcome {
             Ok(tally) => {
                 self.passed += 1;
+                if self.passed.is_multiple_of(500) {
+                    eprintln!("{} seeds have passed", self.passed);
+                }
                 for (name, count) in tally.0 {
                     self.times.add(name, count);
                     self.runs.add(name, count.min(1));
                 }
             }
-            Err(failure) => drop(self.failures.insert(seed, failure)),
+            Err(failure) => {
+                eprintln!("that was seed {seed}");
+                self.failures.insert(seed, failure);
+            }
         }
     }
 }

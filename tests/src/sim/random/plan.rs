@@ -94,7 +94,7 @@ impl Plan {
             cache: dice.chance(0.3),
             cramped,
             few_links: dice.chance(0.1),
-            impatient: dice.chance(0.15),
+            impatient: dice.chance(if is_long { 0.5 } else { 0.15 }),
             fragile,
             faults,
             length: dice.millis(if is_long { 40_000..=60_000 } else { 4000..=16_000 }),

@@ -1,0 +1,66 @@
+//! What the random runs have found, each cut down to its story.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use roundel::command::Failure;
+use roundel::membership::Change;
+use roundel::settings::Settings;
+use roundel_tests::sim::Sim;
+
+use crate::TREES;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Increments through ash from several clients that start a millisecond apart. Returns how many there were.
+async fn count_up(sim: &Sim, key: &str, turns: usize) -> usize {
+    let client = async |number| {
+        sim.run_for(Duration::from_millis(number)).await;
+        for _ in 0..turns {
+            sim.via("ash").incr(key).await.unwrap();
+            sim.run_for(Duration::from_millis(number * number)).await;
+        }
+    };
+    join_all((0..8).map(client)).await.len() * turns
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_node_loses_no_increment_while_it_renews_its_stamp_lease() {
+    let sim = Sim::with_nodes(["ash"]).await;
+    sim.via("ash").set("count", "0").await.unwrap();
+    sim.run_for(60 * SECOND).await;
+    let total = count_up(&sim, "count", 5).await;
+    assert_eq!(sim.via("ash").get("count").await, Ok(Some(total.to_string())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_left_alone_loses_no_increment_as_it_stops_running_rounds() {
+    let sim = Sim::with_nodes(["ash", "birch"]).await;
+    sim.via("ash").set("count", "0").await.unwrap();
+    sim.change("ash", Change::Leave("birch".into())).await.unwrap();
+    sim.run_for(5 * SECOND).await;
+    let total = count_up(&sim, "count", 200).await;
+    assert_eq!(sim.via("ash").get("count").await, Ok(Some(total.to_string())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_waits_for_a_lease_on_a_slow_disk_keeps_its_deadline() {
+    let sim = Sim::with_nodes(TREES).await;
+    sim.run_for(60 * SECOND).await;
+    sim.disk("ash").set_sync_millis(1500..=1500);
+    assert!(matches!(sim.via("ash").set("key", "value").await, Err(Failure::NotApplied(_))));
+    sim.via("ash").set("key", "value").await.expect("the lease has been renewed meanwhile");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cache_node_that_restarts_while_leaving_does_not_stall_the_change() {
+    let sim = Sim::with_settings(TREES, Settings { cache: Some(true), replicas: Some(1), ..Settings::default() }).await;
+    let leave = Change::Leave("cedar".into());
+    sim.on("ash", async move |node| node.begin_change(&leave).await).await.unwrap().unwrap();
+    sim.kill("cedar");
+    assert!(sim.map().unwrap().change.is_some());
+    sim.start("cedar");
+
+    sim.settle().await;
+    assert_eq!(sim.map().unwrap().ring.members().len(), 2);
+}
