@@ -30,7 +30,8 @@ impl Node {
         let mut found_down = None;
         loop {
             let view = self.view_when(|_| true).await;
-            let step = if view.parting_slot.is_some() {
+            let has_left = view.map.departed.contains(&self.id) && view.map.member(self.id).is_none();
+            let step = if has_left {
                 return;
             } else if view.slot.is_some() {
                 self.stay(&view).await
