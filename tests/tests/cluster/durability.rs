@@ -11,12 +11,12 @@ fn thirty_clients_over_three_nodes_count_to_exactly_100_000() {
     let cluster = Cluster::start(3);
     cluster[0].client().set("counter", "0").unwrap();
 
-    // Each client has a few increments in flight, as it would from a connection pool.
+    // Each client has a few increments in flight, or a slow disk would make this take minutes.
     let count = |number: usize| {
         let mut client = cluster[number % 3].client();
         let share: Vec<_> = (number..TOTAL).step_by(CLIENTS).collect();
         let mut seen = Vec::new();
-        for batch in share.chunks(1 + number % 8) {
+        for batch in share.chunks(4 + number % 13) {
             client.send("incr counter 1\r\n".repeat(batch.len())).unwrap();
             let replies = batch.iter().map(|_| client.line().unwrap());
             seen.extend(replies.map(|reply| reply.parse::<usize>().unwrap_or_else(|_| panic!("incr: {reply}"))));

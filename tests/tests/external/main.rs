@@ -5,3 +5,4 @@ mod dashboard;
 mod deploy;
 mod import;
 mod protocol;
+mod run_as;
