@@ -252,12 +252,11 @@ impl Dev {
             writeln!(out, "  {name:<3} memcached {client}   dashboard http://{peer}   pid {}", member.pid())?;
         }
         writeln!(out, "\nPoint any memcached client at any node. Or, in another terminal:\n")?;
-        let netcat = |member: &Member| format!("nc {}", member.client.to_string().replace(':', " "));
-        writeln!(out, r"  printf 'set greeting 0 0 5\r\nhello\r\nquit\r\n' | {}", netcat(first))?;
+        writeln!(out, "  {program} set greeting hello{target}")?;
         if members.len() >= 3 {
-            writeln!(out, "  kill -9 {}   # {}, which took the write", first.pid(), first.name)?;
+            writeln!(out, "  kill -9 {}   # {}", first.pid(), first.name)?;
         }
-        writeln!(out, r"  printf 'get greeting\r\nquit\r\n' | {}", netcat(last))?;
+        writeln!(out, "  {program} get greeting{target}")?;
         writeln!(out, "  {program} cluster status{target}")?;
         writeln!(out, "\nCtrl-C stops the cluster.")
     }

@@ -64,12 +64,18 @@ fn dev_runs_three_nodes_survives_a_kill_and_keeps_its_data() {
     assert_eq!(pids.len(), 3);
     assert!((0..3).all(|node| dev.output().contains(&playground.ports.address(node))));
     assert_eq!(playground.client(1).stats("stats").unwrap()["limit_maxbytes"], (200 << 20).to_string());
-    playground.client(0).set("greeting", "hello").unwrap();
+    let welcome = dev.output();
+    let suggested = |verb: &str| {
+        let line = welcome.lines().find(|line| line.starts_with(&format!("  roundel {verb}"))).unwrap();
+        run(&mut playground.command(&line.split_whitespace().skip(1).collect::<Vec<_>>())).success()
+    };
+    suggested("set");
 
     kill_process(Pid::from_raw(pids[0]).unwrap(), Signal::KILL).unwrap();
     wait_until("dev says how to bring n1 back", || dev.output().contains(&format!("kill -USR1 {}", dev.pid())));
     assert_eq!(playground.client(2).get("greeting").unwrap().as_deref(), Some("hello"));
-    assert!(run(&mut playground.command(&["cluster", "status"])).success().contains(" down "));
+    assert_eq!(suggested("get").trim(), "hello");
+    assert!(suggested("cluster status").contains(" down "));
     dev.signal(Signal::USR1);
     run(&mut playground.command(&["cluster", "wait", "--nodes", "3"])).success();
     run(&mut playground.command(&["cluster", "token"])).success();
