@@ -123,7 +123,9 @@ fn five_hundred_clients_that_ask_for_ten_thousand_keys_and_never_read() {
     let requests = treasures().map(|(key, _)| format!("get{}\r\n", format!(" {key}").repeat(10_000)));
     let _stalled: Vec<_> = (0..500).map(|index| target.stall(requests[index % 3].as_bytes())).collect();
     target.assert_unharmed();
-    wait_until("stalled clients are closed", || target.stat("stalled_connections") >= 100);
+    // Each is either refused or served until it stalls, and the budget has room for few that have.
+    wait_until("most are closed", || target.stat("curr_connections") < 100);
+    assert!(target.stat("stalled_connections") > 0);
     target.assert_unharmed();
 }
 

@@ -3,6 +3,8 @@
 mod guards;
 mod hostile;
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::thread;
 
 use roundel_tests::cluster::Cluster;
@@ -45,11 +47,10 @@ fn a_plain_meta_read_says_whether_the_item_was_read_before_and_changes_nothing()
 #[test]
 fn discovery_names_every_member() {
     let cluster = Cluster::start(3);
-    let mut client = cluster[2].client();
-    assert!(client.ask("config get cluster").unwrap().starts_with("CONFIG cluster 0 "));
-    let body = client.line().unwrap();
+    let (mut stream, mut body) = (TcpStream::connect(&cluster[2].address).unwrap(), String::new());
+    stream.write_all(b"config get cluster\r\nquit\r\n").and_then(|()| stream.read_to_string(&mut body)).unwrap();
+    assert!(body.starts_with("CONFIG cluster 0 ") && body.ends_with("\n\r\nEND\r\n"), "{body}");
     for address in cluster.addresses() {
         assert!(body.contains(&format!("127.0.0.1|{}", address.replace(':', "|"))), "{address} in {body}");
     }
-    assert_eq!(client.line().unwrap(), "END");
 }
