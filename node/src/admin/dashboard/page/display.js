@@ -2,7 +2,7 @@
 
 export const NOTHING = "–";
 /** Far from the red and amber that mean trouble. */
-const HUES = [258, 180, 305, 135, 222, 345, 282, 158];
+const HUES = [258, 180, 305, 120, 350, 218, 152, 282];
 
 function build(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {

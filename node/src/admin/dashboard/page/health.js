@@ -72,8 +72,8 @@ function showRepair(reports, rate) {
 }
 
 function showTransfer(transfer) {
-  if (!transfer) return show("transfer", html("p", { class: "muted" }, "No partition is moving."), bar(0));
+  if (!transfer) return show("transfer", html("p", { class: "muted" }, "No partition is moving."));
   const { done, total, records } = transfer;
-  const progress = `Moved ${done.toLocaleString("en")} of ${plural(total, "partition")}, ${count(records)} records.`;
+  const progress = `Moved ${done.toLocaleString("en")} of ${plural(total, "partition")} (${count(records)} records)`;
   show("transfer", html("p", {}, progress), bar(total > 0 ? done / total : 0));
 }

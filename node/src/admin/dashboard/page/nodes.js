@@ -9,8 +9,8 @@ const COLUMNS = [
   ["Node", "node", name],
   ["State", "state", state],
   ["Zone", "", (node) => node.zone && html("bdi", {}, node.zone)],
-  ["Share of keys", "", share],
-  ["Memory", "", ({ report }) => report && memory(report)],
+  ["Share of keys", "gauge", share],
+  ["Memory", "gauge", ({ report }) => report && memory(report)],
   ["Items", "number", ({ report }) => report && count(report.usage.items)],
   ["Commands/s", "number", (_, rate) => rate && count(rate.reads + rate.writes)],
   ["p99", "number", (_, rate) => rate && duration(rate.p99)],
@@ -48,5 +48,5 @@ function share(node) {
 
 function memory({ usage, memory_budget: budget, evicts }) {
   const used = usage.bytes / budget;
-  return html("div", {}, `${bytes(usage.bytes)} of ${bytes(budget)}`, bar(used, used > NEARLY_FULL && !evicts ? "warn" : ""));
+  return html("div", {}, `${bytes(usage.bytes)} · ${Math.round(100 * used)}%`, bar(used, used > NEARLY_FULL && !evicts ? "warn" : ""));
 }

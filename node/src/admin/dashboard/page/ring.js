@@ -11,14 +11,16 @@ const LONGEST_LABEL = 10;
 
 let drawn = null;
 
+const holdsItsCopies = (node) => node.up && node.movement !== "refilling";
+
 export function showRing(drawing, nodes) {
-  const version = JSON.stringify([drawing.version, nodes.map((node) => [node.name, node.up])]);
+  const version = JSON.stringify([drawing.version, nodes.map((node) => [node.name, holdsItsCopies(node)])]);
   if (version === drawn || drawing.arcs.length === 0) return;
   drawn = version;
 
   const members = drawing.members.map((name) => {
     const place = nodes.findIndex((node) => node.name === name);
-    return { name, up: nodes[place]?.up ?? false, colour: colour(Math.max(place, 0)) };
+    return { name, up: place >= 0 && holdsItsCopies(nodes[place]), colour: colour(Math.max(place, 0)) };
   });
   const copies = drawing.arcs[0][0].length;
   const depth = (RADIUS.copies - RADIUS.hole + GAP) / copies;
