@@ -80,6 +80,8 @@ impl Cluster {
     /// Asks one particular node, once.
     pub async fn call_at(&self, link: &Link, request: Request<'_>, options: Options) -> Result<Reply> {
         let terms = Attempt::first(options).terms(&self.view(), false);
+        let mut backoff = Backoff::for_call();
+        while link.is_untried() && backoff.pause_within(terms.deadline).await {}
         judge(request, link, link.submit([request].into_iter(), terms).reply().await)
     }
 

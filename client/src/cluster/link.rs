@@ -54,6 +54,8 @@ pub(super) struct LinkState {
 pub(super) struct Queue {
     /// Why there is no connection.
     closed: Option<Cause>,
+    /// The first try to connect has not ended yet.
+    untried: bool,
     cluster: Option<ClusterId>,
     pub bytes: Vec<u8>,
     pub calls: Vec<Call>,
@@ -119,7 +121,7 @@ impl Link {
         let closed = Some(Cause::Connection(format!("not yet connected to {address}")));
         let state = Arc::new(LinkState {
             address,
-            queue: Mutex::new(Queue { closed, ..Queue::default() }),
+            queue: Mutex::new(Queue { closed, untried: true, ..Queue::default() }),
             open: false.into(),
             cluster: 0.into(),
             requests: 0.into(),
@@ -145,6 +147,10 @@ impl Link {
     pub fn connected_to(&self) -> Result<Option<ClusterId>, Cause> {
         let queue = self.state.queue.lock();
         queue.closed.clone().map_or(Ok(queue.cluster), Err)
+    }
+
+    pub fn is_untried(&self) -> bool {
+        self.state.queue.lock().untried
     }
 
     pub fn requests(&self) -> usize {

@@ -33,7 +33,8 @@ async fn every_operation_does_what_it_says() {
     let longest_binary_key = [b' '; 250];
     client.set(longest_binary_key, "v", HOUR).await.unwrap();
     assert_eq!(client.get(longest_binary_key).await.unwrap().unwrap(), "v");
-    assert_eq!(client.stats().await.len(), 3);
+    let just_connected = patient_client(&cluster[0].address).await;
+    assert_eq!(just_connected.stats().await.into_values().flatten().count(), 3);
 }
 
 #[tokio::test]
