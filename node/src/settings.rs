@@ -22,6 +22,10 @@ pub struct Settings {
     pub addresses: Addresses,
     /// Peer addresses to join through. Empty makes a new data dir found a cluster.
     pub seeds: Vec<String>,
+    /// Found a cluster together with the seeds, once they are this many nodes and none has one.
+    pub bootstrap_expect: Option<usize>,
+    /// Start even if the only copy's log is damaged, so that a recovery can save what it holds.
+    pub salvage: bool,
     /// `None` takes the cluster's, or 3 when founding.
     pub replicas: Option<u8>,
     /// `None` takes the cluster's, or a durable store when founding.
@@ -48,6 +52,8 @@ impl Default for Settings {
             weight: 1,
             addresses: Addresses::default(),
             seeds: Vec::new(),
+            bootstrap_expect: None,
+            salvage: false,
             replicas: None,
             cache: None,
             evict: true,

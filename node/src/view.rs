@@ -161,7 +161,7 @@ impl View {
 
     /// Which ring stands for the old one.
     fn old_side(&self, partition: Partition) -> usize {
-        usize::from(self.map.is_abandoned(partition))
+        usize::from(self.map.cache && self.map.is_abandoned(partition))
     }
 
     fn replicas_in(

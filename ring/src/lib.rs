@@ -22,6 +22,6 @@ mod zones;
 pub use fingers::{Fingers, MAX_HOPS, neighbours};
 pub use ids::{ClusterId, Epoch, Life, NodeId, Slot, Stamp};
 pub use map::{ClusterMap, Purge, RingChange};
-pub use member::{MAX_MEMBERS, MAX_REPLICAS, MAX_WEIGHT, Member, RingError};
+pub use member::{MAX_LABEL, MAX_MEMBERS, MAX_REPLICAS, MAX_WEIGHT, Member, RingError};
 pub use partition::{PARTITIONS, Partition, PartitionSet, Position};
 pub use ring::{Moves, Ring};

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterId, Epoch, Life, Member, NodeId, PARTITIONS, Partition, PartitionSet, Ring, Slot, Stamp};
+use crate::{
+    ClusterId, Epoch, Life, MAX_MEMBERS, Member, NodeId, PARTITIONS, Partition, PartitionSet, Ring, RingError, Slot,
+    Stamp,
+};
 
 /// Who holds what, as of one epoch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,7 +18,7 @@ pub struct ClusterMap {
     pub epoch: Epoch,
     /// Whether values live in memory only.
     pub cache: bool,
-    /// The replicas that hold the data. Its members decide the next map.
+    /// The replicas that hold the data.
     pub ring: Arc<Ring>,
     /// Present while the ring is changing. Such a map is called joint.
     pub change: Option<RingChange>,
@@ -25,6 +28,9 @@ pub struct ClusterMap {
     pub flush_at: Option<u32>,
     /// The last few nodes that left when asked to, so that they exit rather than rejoin.
     pub departed: Vec<NodeId>,
+    /// Nodes that a forced recovery gave up on. They may have carried on alone, so they have no vote.
+    #[serde(default)]
+    fenced: Vec<NodeId>,
     /// For each partition, the last epoch that restarted it empty. Empty if there has been none.
     emptied: Vec<Epoch>,
     /// Slots are handed out in turn, so that one is reused as late as possible.
@@ -36,7 +42,8 @@ pub struct ClusterMap {
 pub struct RingChange {
     /// The ring that the change leads to.
     pub ring: Arc<Ring>,
-    /// Partitions with too few old replicas left. Only their new replicas count.
+    /// Partitions with too few old replicas left. In a cache only their new replicas count. In a
+    /// store they stay unavailable until the new replicas have what is left of them.
     pub abandoned: PartitionSet,
 }
 
@@ -73,6 +80,7 @@ impl ClusterMap {
             purge: Purge::default(),
             flush_at: None,
             departed: Vec::new(),
+            fenced: Vec::new(),
             emptied: Vec::new(),
         }
     }
@@ -98,6 +106,36 @@ impl ClusterMap {
         self.target().member(node).or_else(|| self.ring.member(node))
     }
 
+    /// The nodes that decide the next map: the current ring's members, or if all are fenced their heirs.
+    pub fn voters(&self) -> Vec<NodeId> {
+        let unfenced = |ring: &Ring| -> Vec<_> {
+            ring.members().iter().map(|member| member.node).filter(|&node| !self.is_fenced(node)).collect()
+        };
+        Some(unfenced(&self.ring)).filter(|voters| !voters.is_empty()).unwrap_or_else(|| unfenced(self.target()))
+    }
+
+    /// Whether a forced recovery gave up on `node`.
+    pub fn is_fenced(&self, node: NodeId) -> bool {
+        self.fenced.contains(&node)
+    }
+
+    /// Takes members out without their consent or their copies.
+    pub fn fence(&mut self, lost: &[NodeId]) -> Result<(), RingError> {
+        let mut seated = lost.iter().filter(|&&node| self.target().member(node).is_some());
+        let ring = seated.try_fold((**self.target()).clone(), |ring, &node| ring.without(node))?;
+        self.head_for(Arc::new(ring));
+        self.fenced.retain(|node| !lost.contains(node));
+        self.fenced.extend(lost);
+        self.fenced.drain(..self.fenced.len().saturating_sub(MAX_MEMBERS));
+        Ok(())
+    }
+
+    /// Whether the change under way could be undone: nothing and nobody has been given up for it.
+    pub fn can_roll_back(&self) -> bool {
+        self.change.as_ref().is_some_and(|change| change.abandoned.is_empty())
+            && !self.ring.members().iter().any(|member| self.is_fenced(member.node))
+    }
+
     /// Whether a member of the current ring is known to have lost its data, as another has taken its name.
     pub fn is_replaced(&self, member: &Member) -> bool {
         self.target().named(&member.name).is_some_and(|heir| heir.life != member.life)
@@ -110,7 +148,7 @@ impl ClusterMap {
         old().len() != new().len() || old().any(|life| new().all(|other| other != life))
     }
 
-    /// Whether only the new replicas of `partition` count.
+    /// Whether the change goes on without a majority of the old replicas of `partition`.
     pub fn is_abandoned(&self, partition: Partition) -> bool {
         self.change.as_ref().is_some_and(|change| change.abandoned.contains(partition))
     }
@@ -141,7 +179,10 @@ impl ClusterMap {
     /// missed a write: they no longer meet every old majority.
     pub fn stranded(&self, is_lost: impl Fn(&Member) -> bool) -> PartitionSet {
         let members = self.ring.members();
-        let lost: Vec<bool> = members.iter().map(|member| self.is_replaced(member) || is_lost(member)).collect();
+        let lost: Vec<bool> = members
+            .iter()
+            .map(|member| self.is_replaced(member) || self.is_fenced(member.node) || is_lost(member))
+            .collect();
         let is_stranded = |&partition: &Partition| {
             let replicas = self.ring.replicas_of(partition);
             let missing = replicas.iter().filter(|&&index| lost[usize::from(index)]).count();
@@ -167,6 +208,10 @@ impl ClusterMap {
     pub fn complete_change(&mut self) {
         if let Some(change) = self.change.take() {
             self.ring = change.ring;
+        }
+        if self.cache {
+            // A cache node has nothing worth keeping, so from now on it may simply join again.
+            self.fenced.clear();
         }
     }
 }

@@ -13,6 +13,9 @@ pub const MAX_REPLICAS: u8 = 7;
 /// The greatest weight that a member can have. The least is 1.
 pub const MAX_WEIGHT: u32 = 1000;
 
+/// The most bytes in a member's name or zone.
+pub const MAX_LABEL: usize = 128;
+
 const WEIGHTS: RangeInclusive<u32> = 1..=MAX_WEIGHT;
 
 /// A node, as the ring knows it.
@@ -38,6 +41,9 @@ pub enum RingError {
     /// Two members would have the same name.
     #[error("the cluster already has a member named {0:?}; choose another --name")]
     DuplicateName(String),
+    /// A name is empty, or a name or zone is too long or has a control character.
+    #[error("{0:?} cannot be a --name or --zone; use 1 to {MAX_LABEL} bytes of printable text")]
+    BadLabel(String),
     /// Two members would have the same identity.
     #[error("node {0} is already a member; give each node a data dir of its own, not a copy of another's")]
     DuplicateNode(NodeId),
@@ -79,6 +85,11 @@ pub(crate) fn check(members: &[Member], replicas: u8) -> Result<(), RingError> {
         return Err(RingError::TooManyMembers);
     }
     for member in members {
+        let is_bad = |label: &&String| label.len() > MAX_LABEL || label.contains(char::is_control);
+        let unnamed = member.name.is_empty().then_some(&member.name);
+        if let Some(label) = [&member.name, &member.zone].into_iter().find(is_bad).or(unnamed) {
+            return Err(RingError::BadLabel(label.chars().take(MAX_LABEL).collect()));
+        }
         if !WEIGHTS.contains(&member.weight) {
             return Err(RingError::WeightOutOfRange(member.weight));
         }

@@ -3,6 +3,7 @@
 //! Looking is open to whoever can connect. A route that changes anything or shows keys belongs in
 //! `guarded`, where it needs the token derived from the cluster secret.
 
+pub mod changes;
 mod client;
 mod dashboard;
 mod guard;
@@ -21,7 +22,7 @@ use axum::middleware::from_fn_with_state;
 
 pub use client::{AdminClient, AdminError};
 pub use server::AdminServer;
-pub use warnings::warnings;
+pub use warnings::{tolerance, warnings};
 
 use crate::node::Node;
 use crate::protocol::Server;
@@ -55,6 +56,6 @@ fn router(state: AdminState) -> Router {
         .merge(status::routes())
         .merge(metrics::routes())
         .merge(dashboard::routes());
-    let guarded = Router::new().merge(guard::routes()).merge(repair::routes());
+    let guarded = Router::new().merge(guard::routes()).merge(repair::routes()).merge(changes::routes());
     open.merge(guarded.route_layer(from_fn_with_state(state.token.clone(), guard::require_token))).with_state(state)
 }

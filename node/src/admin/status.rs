@@ -5,7 +5,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde::Serialize;
 
-use super::{AdminState, warnings};
+use super::{AdminState, tolerance, warnings};
 use crate::membership::ClusterStatus;
 
 pub const PATH: &str = "/api/status";
@@ -14,6 +14,7 @@ pub const PATH: &str = "/api/status";
 struct Reply {
     #[serde(flatten)]
     status: ClusterStatus,
+    tolerance: String,
     warnings: Vec<String>,
 }
 
@@ -23,5 +24,5 @@ pub fn routes() -> Router<AdminState> {
 
 async fn status(State(state): State<AdminState>) -> Json<Reply> {
     let status = state.node.status().await;
-    Json(Reply { warnings: warnings(&status), status })
+    Json(Reply { tolerance: tolerance(&status), warnings: warnings(&status), status })
 }

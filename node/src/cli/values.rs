@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use roundel_ring::MAX_LABEL;
 
 /// Bytes, or a number and a unit. A lone letter is binary, as in memcached and Docker.
 pub fn size(text: &str) -> Result<u64, String> {
@@ -35,8 +36,8 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 /// The name of a node or a zone.
 pub fn label(text: &str) -> Result<String, String> {
     match text.trim() {
-        label if label.is_empty() || label.len() > 128 || label.contains(char::is_control) => {
-            Err("expected 1 to 128 bytes of printable text".into())
+        label if label.is_empty() || label.len() > MAX_LABEL || label.contains(char::is_control) => {
+            Err(format!("expected 1 to {MAX_LABEL} bytes of printable text"))
         }
         label => Ok(label.to_owned()),
     }

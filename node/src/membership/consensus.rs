@@ -30,6 +30,12 @@ pub struct MapVote {
     accepted: Option<(MapBallot, Arc<ClusterMap>)>,
 }
 
+/// Who is asked about the next map, and how many of them must agree.
+pub(super) struct Electorate {
+    pub voters: Vec<NodeId>,
+    pub needed: usize,
+}
+
 /// Whether a voter agreed, and its pledges afterwards.
 type Verdict = (bool, MapVote);
 
@@ -79,10 +85,20 @@ impl Node {
 
     /// Tries once to make `next` the map after `view`'s. After `false`, another may have been decided.
     pub(crate) async fn propose(self: &Arc<Self>, view: &Arc<View>, next: ClusterMap) -> bool {
+        let voters = view.map.voters();
+        self.propose_to(&Electorate { needed: voters.len() / 2 + 1, voters }, view, next).await
+    }
+
+    pub(super) async fn propose_to(
+        self: &Arc<Self>,
+        electorate: &Electorate,
+        view: &Arc<View>,
+        next: ClusterMap,
+    ) -> bool {
         let next = Arc::new(next);
         let decided = {
             let mut highest = self.driver.highest_ballot.lock().await;
-            self.decide(view, &mut highest, &next).await
+            self.decide(electorate, view, &mut highest, &next).await
         };
         let Some(decided) = decided else {
             self.events.note(Event::MapContended);
@@ -101,27 +117,30 @@ impl Node {
 
     async fn decide(
         self: &Arc<Self>,
+        electorate: &Electorate,
         view: &View,
         highest: &mut u64,
         next: &Arc<ClusterMap>,
     ) -> Option<Arc<ClusterMap>> {
         *highest += 1;
         let ballot = MapBallot(*highest, self.id);
-        let promises = self.poll_voters(view, highest, || Request::Prepare(ballot)).await?;
-        let accepted = promises.into_iter().filter_map(|vote| vote.accepted).max_by_key(|(ballot, _)| *ballot);
+        let promises = self.poll_voters(electorate, view, highest, || Request::Prepare(ballot)).await?;
+        // Only a forced map skips epochs. It overrides an ordinary one, which the lost voters may have refused.
+        let accepted = promises.into_iter().filter_map(|vote| vote.accepted).filter(|(_, map)| map.epoch >= next.epoch);
+        let accepted = accepted.max_by_key(|(ballot, _)| *ballot);
         let map = accepted.map_or_else(|| next.clone(), |(_, map)| map);
-        self.poll_voters(view, highest, || Request::Accept(ballot, map.clone())).await?;
+        self.poll_voters(electorate, view, highest, || Request::Accept(ballot, map.clone())).await?;
         Some(map)
     }
 
-    /// The pledges of a majority that agreed.
+    /// The pledges of enough voters that agreed.
     async fn poll_voters(
         self: &Arc<Self>,
+        electorate: &Electorate,
         view: &View,
         highest: &mut u64,
         request: impl Fn() -> Request,
     ) -> Option<Vec<MapVote>> {
-        let voters = view.map.ring.members();
         let ask = |node: NodeId| {
             let peer = (node != self.id).then(|| self.peers.get_or_add(node, self.clock.uptime_micros()));
             let request = request();
@@ -133,7 +152,7 @@ impl Node {
             });
             answered
         };
-        let mut answers: FuturesUnordered<_> = voters.iter().map(|voter| ask(voter.node)).collect();
+        let mut answers: FuturesUnordered<_> = electorate.voters.iter().copied().map(ask).collect();
         let mut agreed = Vec::new();
         while let Some(answer) = answers.next().await {
             match answer.ok()? {
@@ -145,7 +164,7 @@ impl Node {
                 Err(Rebuff::Stale) => return None,
                 Err(_) => {}
             }
-            if agreed.len() > voters.len() / 2 {
+            if agreed.len() >= electorate.needed {
                 return Some(agreed);
             }
         }

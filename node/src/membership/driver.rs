@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
+use super::plan::lacks_room;
 use super::purge::Purger;
 use crate::events::Event;
 use crate::node::Node;
@@ -64,6 +65,11 @@ impl Driver {
         if old.is_none_or(|(old_epoch, _, old)| (old_epoch, old) != (epoch, progress)) {
             self.wake.notify_one();
         }
+    }
+
+    /// Another cluster's epochs mean nothing.
+    pub(super) fn forget_reports(&self) {
+        self.reports.lock().clear();
     }
 
     pub(super) fn is_done(&self, node: NodeId, epoch: Epoch) -> bool {
@@ -173,7 +179,7 @@ impl Node {
         };
         tracing::warn!("{:?} went down before it had its data, so the change of ring is undone", dead.name);
         self.events.note(Event::ChangeRolledBack);
-        if map.change.as_ref().is_some_and(|change| change.abandoned.is_empty()) {
+        if map.can_roll_back() {
             next.change = None;
             next.departed.retain(|&node| map.ring.member(node).is_none());
             return true;
@@ -222,7 +228,8 @@ impl Node {
         let is_possible = up > members.len() / 2
             && !loses_data
             && (is_desperate
-                || up >= view.map.ring.replicas().into() && self.lacks_room(view, next.target()).await.is_none());
+                || up >= view.map.ring.replicas().into()
+                    && lacks_room(&view.map, &self.gather_reports(view).await, next.target()).is_none());
         if !is_possible {
             next.change = None;
             return false;

@@ -12,8 +12,8 @@ use roundel_ring::{ClusterMap, Partition};
 use crate::events::Event;
 use crate::node::saved::Saved;
 use crate::node::{Ending, Node, StartError};
-use crate::peer::Peer;
 use crate::peer::control::{MapAndContacts, Request};
+use crate::peer::{Contact, Peer};
 use crate::store::Store;
 use crate::view::View;
 
@@ -29,16 +29,33 @@ impl Node {
         let (node, peer) = (self.clone(), peer.clone());
         self.tasks.spawn(async move {
             let fetched = node.request(Some(&peer), node.epoch(), Request::FetchMap, FETCH_PATIENCE).await;
-            if let Ok(MapAndContacts { map, contacts }) = fetched {
-                for contact in contacts.into_iter().filter(|contact| contact.node != node.id) {
-                    node.peers.learn(contact, node.clock.uptime_micros());
-                }
+            if let Ok(MapAndContacts { map, contacts }) = fetched
+                && node.may_follow(&peer, &map)
+            {
+                node.learn_contacts(contacts);
                 if !node.install(map).await {
                     tokio::time::sleep(FETCH_PATIENCE).await;
                 }
             }
             node.driver.catching_up.store(false, Relaxed);
         });
+    }
+
+    /// A node with no cluster yet may be at an address that a member of some other cluster had. So
+    /// it takes its first map only from a seed, or from a cluster that has a member of its name.
+    fn may_follow(&self, peer: &Peer, map: &ClusterMap) -> bool {
+        self.view().is_some() || peer.is_seed.load(Relaxed) || map.target().named(&self.name).is_some()
+    }
+
+    pub(super) fn learn_contacts(&self, contacts: Vec<Contact>) {
+        for contact in contacts.into_iter().filter(|contact| contact.node != self.id) {
+            self.peers.learn(contact, self.clock.uptime_micros());
+        }
+    }
+
+    /// Whether this node must stop. Its files may hold writes that are nowhere else, so it does not rejoin.
+    pub(crate) fn is_shut_out_by(&self, map: &ClusterMap) -> bool {
+        !map.cache && map.is_fenced(self.id)
     }
 
     /// Returns whether the node now has this map or a newer one.
@@ -135,6 +152,8 @@ impl Node {
         self.gossip.resize(map.members().count());
         if has_left {
             self.end(Ending::Left);
+        } else if self.is_shut_out_by(&map) {
+            self.end(Ending::Refused(StartError::Fenced(self.host.disk.path(""))));
         }
     }
 

@@ -23,11 +23,18 @@ pub enum StartError {
     NameTaken(String),
     #[error("this node has left its cluster; empty {0} to use it again")]
     HasLeft(String),
+    #[error(
+        "`roundel cluster recover` gave this node up for lost, and the cluster has moved on without it; \
+         its files in {0} are as it left them; move them away to join again, empty"
+    )]
+    Fenced(String),
     #[error("{0} has log files but no state file; put the file back, or empty the folder to join as a new node")]
     StateMissing(String),
     #[error("the state in {0} cannot be read by this version; use the release that wrote it, or a later one")]
     StateUnreadable(String),
-    #[error("{0}; no other node has a copy, so restore a backup into an empty data dir")]
+    #[error(
+        "{0}; no other node has a copy, so restore a backup into an empty data dir, or save the rest with --salvage and `roundel cluster recover`"
+    )]
     OnlyCopyDamaged(String),
     #[error("{0}; no other node has a copy, so check the disk and start this node again")]
     OnlyCopyFailed(String),

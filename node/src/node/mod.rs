@@ -31,7 +31,7 @@ use crate::membership::{Driver, Gossip, TrafficSource};
 use crate::peer::calls::{Calls, Rebuff};
 use crate::peer::wire::{FrameHeader, Signals};
 use crate::peer::{Contact, Directory, Inbound};
-use crate::repair::{Comparisons, Hints};
+use crate::repair::{Comparisons, Hints, TransferProgress};
 use crate::replica::HeldReplies;
 use crate::settings::Settings;
 use crate::store::log::Room;
@@ -67,6 +67,8 @@ pub struct Node {
     pub(crate) hints: Hints,
     pub(crate) comparisons: Comparisons,
     pub(crate) traffic_source: TrafficSource,
+    /// How far this node has come with the transfer of one epoch.
+    pub(crate) transfer: Mutex<(Epoch, TransferProgress)>,
 
     /// Held for reading while a replica acts under a map, and for writing to change the map.
     pub(crate) view_gate: RwLock<()>,
@@ -80,6 +82,8 @@ pub struct Node {
     /// The log may have lost a vote, so the node casts none until it has merged from its peers.
     pub(crate) mending: AtomicBool,
     pub(crate) stopping: AtomicBool,
+    /// It is about to found a cluster, so no other seed may.
+    pub(crate) founding: AtomicBool,
     /// One bit for each of the last few housekeeping ticks in which there was client traffic.
     activity: AtomicU8,
 

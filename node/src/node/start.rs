@@ -46,6 +46,9 @@ impl Node {
         for seed in &node.settings.seeds {
             node.tasks.spawn(node.clone().keep_seed(seed.clone()));
         }
+        if let Some(expected) = node.settings.bootstrap_expect {
+            node.tasks.spawn(node.clone().found_with_seeds(expected));
+        }
         node.tasks.spawn(node.clone().run_gossip(gossip_inputs));
         node.tasks.spawn(node.clone().keep_place_in_map());
         node.tasks.spawn(node.clone().drive_changes());
@@ -105,6 +108,7 @@ impl Node {
             traffic_source: Default::default(),
             hints: Default::default(),
             comparisons: Default::default(),
+            transfer: Default::default(),
             view_gate: Default::default(),
             view: Default::default(),
             view_changed: Default::default(),
@@ -114,6 +118,7 @@ impl Node {
             solo: Default::default(),
             mending: Default::default(),
             stopping: Default::default(),
+            founding: Default::default(),
             activity: Default::default(),
             ending: Default::default(),
             has_ended: Default::default(),
@@ -121,7 +126,7 @@ impl Node {
         (node, gossip_inputs)
     }
 
-    fn store_options(&self, life: Life, cache: bool) -> StoreOptions {
+    pub(crate) fn store_options(&self, life: Life, cache: bool) -> StoreOptions {
         StoreOptions {
             life,
             memory: self.settings.memory,
@@ -170,6 +175,9 @@ impl Node {
         if map.departed.contains(&self.id) && map.member(self.id).is_none() {
             return Err(StartError::HasLeft(self.host.disk.path("")));
         }
+        if self.is_shut_out_by(map) {
+            return Err(StartError::Fenced(self.host.disk.path("")));
+        }
         self.check_settings(map)?;
         let store = match saved.life.filter(|_| !map.cache) {
             Some(life) => self.reopen_store(life, map, saved.mending).await?,
@@ -196,6 +204,7 @@ impl Node {
         let opened = Store::open(self.store_options(life, false), self.host.disk.clone()).await;
         let (store, recovery) = opened.map_err(StartError::disk)?;
         self.mending.store(mending, Relaxed);
+        let is_only_copy = map.ring.copies() == 1 && map.ring.member(self.id).is_some();
         match recovery {
             Recovery::Clean => {}
             Recovery::TornTail => {
@@ -204,7 +213,7 @@ impl Node {
                 self.keeper.lock().await.update(|saved| saved.mending = true).await.map_err(StartError::disk)?;
                 self.mending.store(true, Relaxed);
             }
-            Recovery::Damaged(damage) if map.ring.copies() == 1 && map.ring.member(self.id).is_some() => {
+            Recovery::Damaged(damage) if is_only_copy && !self.settings.salvage => {
                 return Err(StartError::OnlyCopyDamaged(damage));
             }
             Recovery::Damaged(damage) => {

@@ -32,12 +32,14 @@ pub enum Request {
     Sync(SyncRequest),
     /// [`crate::repair::Mended`], once the node has pulled these partitions from its fellow replicas.
     Repair(std::ops::Range<usize>),
+    /// [`crate::membership::Held`]: this node's own version of a key.
+    Inspect(Bytes),
 }
 
 impl Request {
     /// Whether it means anything only under the sender's map.
     pub fn is_bound_to_epoch(&self) -> bool {
-        !matches!(self, Self::FetchMap | Self::Decided(_) | Self::Report | Self::Repair(_))
+        !matches!(self, Self::FetchMap | Self::Decided(_) | Self::Report | Self::Repair(_) | Self::Inspect(_))
     }
 }
 
@@ -97,6 +99,7 @@ impl Node {
                 self.driver.note(from.map_or(self.id, |peer| peer.node), epoch, progress);
                 Vec::new()
             }
+            Request::Inspect(key) => wire::pack(&self.inspect(&key)),
             Request::Report => wire::pack(&self.report().await),
             Request::Repair(partitions) => wire::pack(&self.repair_here(partitions).await?),
             Request::Sync(request) => {

@@ -45,6 +45,8 @@ pub struct Peer {
     /// When it may next be dialled.
     pub(super) dial_after: AtomicU64,
     pub(super) warned: AtomicBool,
+    /// It answered at an address in `--join`.
+    pub(crate) is_seed: AtomicBool,
 }
 
 impl Peer {
@@ -56,7 +58,7 @@ impl Peer {
         self.link.lock().is_some()
     }
 
-    pub(super) fn working_link(&self) -> Option<Arc<Link>> {
+    pub(crate) fn working_link(&self) -> Option<Arc<Link>> {
         self.link.lock().clone().filter(|link| !link.is_stalled())
     }
 
@@ -144,6 +146,7 @@ impl Directory {
             down_since: AtomicU64::new(now + FIRST_CONTACT.as_micros() as u64),
             dial_after: AtomicU64::new(0),
             warned: AtomicBool::new(false),
+            is_seed: AtomicBool::new(false),
         };
         self.get(node).unwrap_or_else(|| self.peers.write().entry(node).or_insert_with(|| Arc::new(add())).clone())
     }

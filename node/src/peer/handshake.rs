@@ -2,6 +2,8 @@
 //!
 //! The transport has shown that the other end holds the secret. Here both say which node and
 //! cluster they are, since an address proves neither. The dialler's next frame confirms the link.
+//!
+//! A hello may instead carry an [`Errand`], which is answered whatever the cluster and opens no link.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use roundel_ring::{ClusterId, NodeId};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
@@ -18,6 +21,7 @@ use super::{Contact, Peer};
 use crate::clock::TimeReport;
 use crate::events::Event;
 use crate::host::{self, NetworkError};
+use crate::membership::{Errand, Standing};
 use crate::node::Node;
 
 /// The versions of the peer protocol that this build speaks. Two nodes link if theirs overlap.
@@ -33,6 +37,8 @@ struct Hello {
     contact: Contact,
     time: TimeReport,
     nonce: u64,
+    #[serde(default)]
+    errand: Option<Errand>,
 }
 
 /// The part of a [`Hello`] that every release can read, whatever becomes of the rest.
@@ -70,7 +76,7 @@ impl Node {
     pub(crate) async fn dial(self: &Arc<Self>, address: &str) -> Result<NodeId, LinkError> {
         let mut ends = self.host.network.dial(address).await?;
         let nonce = self.random();
-        ends.sender.send(self.hello(nonce)).await?;
+        ends.sender.send(self.hello(nonce, None)).await?;
         let hello = self.check_hello(&next_frame(&mut ends).await?)?;
         let (node, boot) = (hello.contact.node, hello.contact.generation.0);
         let linked = self.peers.get(node).and_then(|peer| peer.working_link());
@@ -78,6 +84,17 @@ impl Node {
             self.adopt(ends, Hello { nonce, ..hello }, None);
         }
         Ok(node)
+    }
+
+    /// Has the node at `address`, which may be this one or a stranger, run an errand. It may refuse in words.
+    pub(crate) async fn send_errand(
+        &self,
+        address: &str,
+        errand: Errand,
+    ) -> Result<Result<Standing, String>, LinkError> {
+        let mut ends = self.host.network.dial(address).await?;
+        ends.sender.send(self.hello(0, Some(errand))).await?;
+        Ok(read_hello(&next_frame(&mut ends).await?)?.1)
     }
 
     pub(crate) async fn accept_links(self: Arc<Self>) {
@@ -99,30 +116,37 @@ impl Node {
 
     async fn answer(self: &Arc<Self>, mut ends: host::Link) -> Result<(), LinkError> {
         let theirs = next_frame(&mut ends).await?;
+        if let Ok((_, Hello { errand: Some(errand), .. })) = read_hello(&theirs) {
+            ends.sender.send(self.hello_frame(&self.run_errand(errand).await)).await?;
+            // The dialler hangs up once it has the answer.
+            let _ = next_frame(&mut ends).await;
+            return Ok(());
+        }
         // Even to one that we refuse, so that it can log why.
-        ends.sender.send(self.hello(0)).await?;
+        ends.sender.send(self.hello(0, None)).await?;
         let hello = self.check_hello(&theirs)?;
         let first = next_frame(&mut ends).await?;
         self.adopt(ends, hello, Some(first));
         Ok(())
     }
 
-    fn hello(&self, nonce: u64) -> Bytes {
-        let hello = Hello { versions: PROTOCOL_VERSIONS, contact: self.contact(), time: self.clock.report(), nonce };
-        let message = Message { header: self.header(Kind::Hello, 0, self.epoch()), body: &wire::pack(&hello) };
+    fn hello(&self, nonce: u64, errand: Option<Errand>) -> Bytes {
+        let (contact, time) = (self.contact(), self.clock.report());
+        self.hello_frame(&Hello { versions: PROTOCOL_VERSIONS, contact, time, nonce, errand })
+    }
+
+    fn hello_frame(&self, body: &impl Serialize) -> Bytes {
+        let message = Message { header: self.header(Kind::Hello, 0, self.epoch()), body: &wire::pack(body) };
         wire::join(self.frame_header(), &[message]).into()
     }
 
     fn check_hello(&self, frame: &[u8]) -> Result<Hello, LinkError> {
-        let (header, messages) = wire::split(frame).ok_or(LinkError::NoHello)?;
-        let message = messages.first().filter(|message| message.header.kind == Kind::Hello);
-        let body = message.ok_or(LinkError::NoHello)?.body;
-        let Offer { versions } = wire::unpack(body).ok_or(LinkError::NoHello)?;
+        let (cluster, Offer { versions }) = read_hello(frame)?;
         if versions.start() > PROTOCOL_VERSIONS.end() || versions.end() < PROTOCOL_VERSIONS.start() {
             return Err(LinkError::NoCommonVersion(versions));
         }
-        let hello: Hello = wire::unpack(body).ok_or(LinkError::NoHello)?;
-        self.check_cluster(header.cluster)?;
+        let (_, hello) = read_hello::<Hello>(frame)?;
+        self.check_cluster(cluster)?;
         if hello.contact.node == self.id { Err(LinkError::Myself) } else { Ok(hello) }
     }
 
@@ -154,6 +178,12 @@ impl Node {
         link.start(self, peer, ends, first);
         self.gossip.introduce(hello.contact);
     }
+}
+
+fn read_hello<T: DeserializeOwned>(frame: &[u8]) -> Result<(ClusterId, T), LinkError> {
+    let (header, messages) = wire::split(frame).ok_or(LinkError::NoHello)?;
+    let message = messages.first().filter(|message| message.header.kind == Kind::Hello);
+    Ok((header.cluster, message.and_then(|message| wire::unpack(message.body)).ok_or(LinkError::NoHello)?))
 }
 
 async fn next_frame(ends: &mut host::Link) -> Result<Bytes, LinkError> {

@@ -108,7 +108,13 @@ impl Node {
             let has_company = view.is_some_and(|view| !view.is_mesh && view.wanted_links().any(is_linked));
             if is_short && !has_company && !found.is_some_and(is_linked) {
                 match self.dial(&seed).await {
-                    Ok(node) => found = Some(node),
+                    Ok(node) => {
+                        found = Some(node);
+                        let peer = self.peers.get_or_add(node, self.clock.uptime_micros());
+                        if !peer.is_seed.swap(true, Relaxed) && self.view().is_none() {
+                            self.catch_up_with(&peer);
+                        }
+                    }
                     Err(LinkError::Myself) => {}
                     Err(LinkError::Network(NetworkError::WrongSecret(_))) if self.view().is_none() => {
                         return self.end(Ending::Refused(StartError::WrongSecret(seed)));

@@ -10,33 +10,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use roundel_ring::{NodeId, Partition, PartitionSet};
 use tokio::time::{Instant, sleep};
 
 use super::pull::Purpose;
-use crate::events::Event;
 use crate::membership::Progress;
 use crate::node::Node;
-use crate::peer::Peer;
 use crate::view::View;
 
-const RETRY: Duration = Duration::from_millis(50);
+pub(super) const RETRY: Duration = Duration::from_millis(50);
 const REPORT_EVERY: Duration = Duration::from_millis(250);
-const DONOR_PATIENCE: Duration = Duration::from_millis(500);
+pub(super) const DONOR_PATIENCE: Duration = Duration::from_millis(500);
 /// How long a node whose log was torn waits for its peers to be reachable.
 const MEND_WAIT: Duration = Duration::from_millis(1500);
 /// Shares of `--memory` in tombstones.
 const HURRIED_PERCENT: u64 = 2;
 const DESPERATE_PERCENT: u64 = 10;
-
-/// A moving partition that this node has yet to merge.
-struct Move {
-    partition: Partition,
-    /// Old replicas that it has not merged from.
-    donors: Vec<Arc<Peer>>,
-    /// How many more of them it needs.
-    needed: usize,
-}
 
 impl Node {
     pub(crate) async fn do_duties(self: Arc<Self>) {
@@ -93,64 +81,6 @@ impl Node {
             }
             sleep(if self.is_busy() { REPORT_EVERY / 4 } else { REPORT_EVERY }).await;
         }
-    }
-
-    /// Merges records and promises from enough old replicas to meet every old majority, drawing on
-    /// all of them at once.
-    async fn transfer(&self, view: &View) {
-        let mut moves = self.moves(view);
-        let total = moves.len();
-        for attempt in 0.. {
-            moves.retain(|moving| moving.needed > 0);
-            if moves.is_empty() {
-                break;
-            }
-            let now = self.clock.uptime_micros();
-            let mut errands = BTreeMap::<NodeId, (Arc<Peer>, PartitionSet)>::new();
-            for moving in &moves {
-                let live: Vec<_> = moving.donors.iter().filter(|peer| peer.silence(now) < DONOR_PATIENCE).collect();
-                if let Some(&donor) = live.get((moving.partition.index() + attempt) % live.len().max(1)) {
-                    errands
-                        .entry(donor.node)
-                        .or_insert_with(|| (donor.clone(), PartitionSet::default()))
-                        .1
-                        .insert(moving.partition);
-                }
-            }
-            let pulls = errands.values().map(|(peer, partitions)| self.pull(view, peer, partitions, Purpose::Transfer));
-            let results = join_all(pulls).await;
-            for ((donor, (_, partitions)), _) in errands.iter().zip(&results).filter(|(_, result)| result.is_ok()) {
-                for moving in moves.iter_mut().filter(|moving| partitions.contains(moving.partition)) {
-                    moving.donors.retain(|peer| peer.node != *donor);
-                    moving.needed -= 1;
-                }
-            }
-            if results.iter().all(Result::is_err) {
-                sleep(RETRY).await;
-            }
-        }
-        self.events.add(Event::PartitionTransferred, total);
-    }
-
-    fn moves(&self, view: &View) -> Vec<Move> {
-        let (map, now) = (&view.map, self.clock.uptime_micros());
-        let ours = map.target().partitions_of(self.id);
-        let describe = |partition| {
-            let mut donors: Vec<_> = view.old_replicas(partition).filter_map(|target| target.peer.clone()).collect();
-            let is_own_donor = view.old_replicas(partition).any(|target| target.peer.is_none());
-            let old = map.ring.replicas_of(partition).len();
-            let needed = match (map.is_abandoned(partition), map.cache) {
-                (false, _) => old - old / 2 - usize::from(is_own_donor),
-                (true, true) => 0,
-                // A forced recovery saves whatever is left.
-                (true, false) => {
-                    donors.retain(|peer| peer.down_for(now).is_none());
-                    donors.len()
-                }
-            };
-            Move { partition, donors, needed }
-        };
-        ours.iter().filter(|&partition| map.is_moving(partition)).map(describe).collect()
     }
 
     /// Takes from every fellow replica all that it held when the fence went up, and hands off what

@@ -12,9 +12,12 @@ mod hints;
 mod lag;
 mod on_demand;
 mod pull;
+mod salvage;
 mod tidings;
+mod transfer;
 
 pub use donor::{Listing, SyncRequest, leaves, list_keys, root};
 pub use hints::Hints;
 pub use lag::{Comparisons, RepairReport};
 pub use on_demand::Mended;
+pub use transfer::TransferProgress;

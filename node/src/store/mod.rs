@@ -131,6 +131,13 @@ impl Store {
         Ok((store, if all_read { recovery } else { Recovery::Damaged("a log entry is malformed".into()) }))
     }
 
+    /// Whatever can still be read from a life's log, in memory only.
+    pub async fn salvage(options: StoreOptions, disk: Arc<dyn Disk>) -> Result<Self, LogError> {
+        let store = Self::in_memory(options);
+        Log::open(disk, store.life, |entry| _ = journal::replay(&store, entry)).await?;
+        Ok(store)
+    }
+
     #[inline]
     pub fn access(&self) -> Access<'_> {
         Access { store: self, held: None, lsn: Lsn::default() }

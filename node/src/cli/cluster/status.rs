@@ -1,39 +1,66 @@
 //! `roundel cluster status`: a table of the nodes for people, or the whole status for programs.
 
 use std::io::{self, Write};
+use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 use clap::Args;
+use console::Term;
 
-use crate::admin::{AdminClient, warnings};
+use super::progress::Meter;
+use super::{or_dash, percent, sort_by_name};
+use crate::admin::{AdminClient, tolerance, warnings};
 use crate::cli::{Outcome, printable, table};
-use crate::membership::{ClusterStatus, NodeStatus};
+use crate::membership::{ClusterStatus, Movement, NodeStatus};
 
 #[derive(Args)]
 pub struct Status {
     /// Print everything, as JSON
     #[arg(long)]
     json: bool,
+    /// Print it again every second, until interrupted. With --json, one line each time
+    #[arg(long)]
+    watch: bool,
 }
+
+const WATCH_EVERY: Duration = Duration::from_secs(1);
 
 impl Status {
     pub fn run(self, client: &AdminClient) -> Outcome {
-        let mut out = io::stdout().lock();
-        if self.json {
-            return Ok(writeln!(out, "{:#}", client.status_json()?)?);
+        let (screen, mut meter) = (Term::stdout(), Meter::default());
+        loop {
+            let text = match (self.json, self.watch) {
+                (true, true) => client.status_json().map(|status| status.to_string()),
+                (true, false) => client.status_json().map(|status| format!("{status:#}")),
+                (false, _) => client.status().map(|status| describe(status, &mut meter)),
+            };
+            if !self.watch {
+                return Ok(writeln!(io::stdout(), "{}", text?)?);
+            }
+            if !self.json && screen.is_term() {
+                screen.clear_screen()?;
+            }
+            // A watch outlasts the restart of its node.
+            match text {
+                Ok(text) => writeln!(io::stdout(), "{text}{}", if self.json { "" } else { "\n" })?,
+                Err(error) => writeln!(io::stderr(), "error: {}", printable(&error.to_string()))?,
+            }
+            std::thread::sleep(WATCH_EVERY);
         }
-        let mut status = client.status()?;
-        if !status.nodes.is_empty() {
-            // n2 comes before n10.
-            status.nodes.sort_by_cached_key(|node| (node.name.len(), node.name.clone()));
-            let header = ["NAME", "STATE", "ZONE", "WEIGHT", "ITEMS", "TOMBSTONES", "DATA", "LINKS", "CLIENTS"];
-            writeln!(out, "{}\n\n{}", summary(&status), table(header, status.nodes.iter().map(row)))?;
-        }
-        for (place, warning) in warnings(&status).iter().enumerate() {
-            writeln!(out, "{}! {}", if place == 0 { "\n" } else { "" }, printable(warning))?;
-        }
-        Ok(())
     }
+}
+
+fn describe(mut status: ClusterStatus, meter: &mut Meter) -> String {
+    let mut lines = Vec::new();
+    if !status.nodes.is_empty() {
+        sort_by_name(&mut status.nodes);
+        let header = ["NAME", "STATE", "ZONE", "WEIGHT", "HOLDS", "ITEMS", "TOMBSTONES", "DATA", "LINKS", "CLIENTS"];
+        let table = table(header, status.nodes.iter().map(row));
+        lines.push(format!("{}\n\n{table}\n\n{}", summary(&status), tolerance(&status)));
+    }
+    lines.extend(status.transfer.map(|progress| meter.describe(Instant::now(), progress)));
+    lines.extend(warnings(&status).iter().map(|warning| format!("! {}", printable(warning))));
+    lines.join("\n")
 }
 
 fn summary(status: &ClusterStatus) -> String {
@@ -47,11 +74,14 @@ fn summary(status: &ClusterStatus) -> String {
     format!("{kind} {}: {up} of {members} up, replicas {}, {state}", printable(&status.cluster), status.replicas)
 }
 
-fn row(node: &NodeStatus) -> [String; 9] {
-    let state = match (node.up, node.ready) {
-        (false, _) => "down",
-        (true, false) => "unready",
-        (true, true) => "up",
+fn row(node: &NodeStatus) -> [String; 10] {
+    let state = match node.movement {
+        _ if !node.up => "down",
+        Some(Movement::Joining) => "joining",
+        Some(Movement::Leaving) => "leaving",
+        Some(Movement::Refilling) => "refilling",
+        None if node.ready => "up",
+        None => "unready",
     };
     let if_up = |figure: String| if node.up { figure } else { String::new() };
     let cells = [
@@ -59,6 +89,7 @@ fn row(node: &NodeStatus) -> [String; 9] {
         state.into(),
         node.zone.clone(),
         node.weight.to_string(),
+        percent(node.partitions),
         if_up(node.items.to_string()),
         if_up(node.tombstones.to_string()),
         node.report
@@ -68,5 +99,5 @@ fn row(node: &NodeStatus) -> [String; 9] {
         if_up(node.links.to_string()),
         node.addresses.client.clone(),
     ];
-    cells.map(|cell| if cell.is_empty() { "-".into() } else { cell })
+    cells.map(or_dash)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{Arg, ArgAction, Args, Command, ValueEnum, value_parser};
-use roundel_ring::{MAX_REPLICAS, MAX_WEIGHT};
+use roundel_ring::{MAX_MEMBERS, MAX_REPLICAS, MAX_WEIGHT};
 
 use crate::cli::values::{self, Address};
 use crate::settings::{LARGEST_VALUE, Quorum};
@@ -61,6 +61,9 @@ pub struct ServeArgs {
     /// Peer addresses of nodes in the cluster. Without it, a new data dir founds a cluster
     #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = Address::reachable, help_heading = CLUSTER)]
     pub join: Vec<Address>,
+    /// Found one cluster with the nodes in --join, once N of them answer and none has a cluster
+    #[arg(long, value_name = "N", value_parser = count(MAX_MEMBERS as u64), help_heading = CLUSTER)]
+    pub bootstrap_expect: Option<usize>,
     /// The cluster secret, of 32 characters or more [default: made once, as `secret` in the data dir]
     #[arg(long, value_name = "FILE", help_heading = CLUSTER)]
     pub secret_file: Option<PathBuf>,
@@ -88,6 +91,9 @@ pub struct ServeArgs {
     /// How long a member may stay down before its copies are rebuilt elsewhere
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = values::duration, help_heading = CLUSTER)]
     pub replace_after: Duration,
+    /// Start although the only copy's log is damaged, so that `roundel cluster recover` can save the rest
+    #[arg(long, switch = (), help_heading = CLUSTER)]
+    pub salvage: Option<bool>,
 
     /// What the whole process may use, such as 4GiB [default: half of the machine or cgroup]
     #[arg(long, value_name = "SIZE", value_parser = values::size_within(LEAST_MEMORY, 1 << 50), help_heading = LIMITS)]

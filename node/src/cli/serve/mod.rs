@@ -37,6 +37,8 @@ enum SettingsError {
     SecretForgotten(PathBuf),
     #[error("--users-file requires every client to log in, so --allow-anonymous would do nothing; remove one of them")]
     AnonymousAndUsers,
+    #[error("--bootstrap-expect {0} needs the peer addresses of all {0} nodes in --join; give each node the same list")]
+    TooFewSeeds(usize),
     #[error("--tls-key needs --tls-cert, the certificate that goes with it")]
     KeyWithoutCertificate,
     #[error("--max-value {0} needs at least four times as much --memory, which is {1}; raise one or lower the other")]
@@ -113,12 +115,18 @@ fn settings(args: &ServeArgs) -> Result<Settings, SettingsError> {
     if let Some(available) = available_memory().filter(|&available| memory > available) {
         tracing::warn!(available = %ByteSize(available), "--memory is more than the machine or cgroup has");
     }
+    // A node may leave itself out of its list.
+    if let Some(expected) = args.bootstrap_expect.filter(|&expected| expected > args.join.len() + 1) {
+        return Err(SettingsError::TooFewSeeds(expected));
+    }
     Ok(Settings {
         name: args.name.clone(),
         zone: args.zone.clone().unwrap_or_default(),
         weight: args.weight,
         addresses: Addresses::default(),
         seeds: args.join.iter().map(|seed| seed.or_port(PEER_PORT).to_string()).collect(),
+        bootstrap_expect: args.bootstrap_expect,
+        salvage: args.salvage == Some(true),
         replicas: args.replicas,
         cache: args.cache,
         evict: args.disable_evictions != Some(true),
