@@ -12,7 +12,7 @@ use serde::Serialize;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::admin::{AdminState, warnings};
+use crate::admin::{AdminState, tolerance, warnings};
 use crate::membership::ClusterStatus;
 use crate::protocol::LATENCY_BOUNDS;
 
@@ -26,6 +26,7 @@ struct Snapshot<'a> {
     /// When it is worth asking again.
     period_ms: u128,
     latency_bounds_micros: &'a [u64],
+    tolerance: String,
     warnings: Vec<String>,
     status: ClusterStatus,
 }
@@ -52,6 +53,7 @@ impl Latest {
             served_by: state.node.name(),
             period_ms: period.as_millis(),
             latency_bounds_micros: &LATENCY_BOUNDS,
+            tolerance: tolerance(&status),
             warnings: warnings(&status),
             status,
         };

@@ -42,6 +42,8 @@ fn membership(page: &mut Page<'_>, node: &Node, view: &View) -> fmt::Result {
     page.gauge("copies", "Copies of each key: the replicas, capped by the members", map.ring.copies() as u64)?;
     page.gauge("map_epoch", "The number of this node's cluster map", map.epoch.0)?;
     page.gauge("ring_changing", "1 while partitions are moving to a new ring", map.change.is_some().into())?;
+    let remaining = node.transfer_progress().map_or(0, |progress| progress.total.saturating_sub(progress.done));
+    page.gauge("transfer_remaining_partitions", "Partitions that this node has yet to fetch", remaining as u64)?;
     page.gauge("partitions", "Partitions, of 4096, that this node is a replica of", view.owned.len() as u64)
 }
 
