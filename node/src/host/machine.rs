@@ -1,11 +1,12 @@
 //! The real [`Machine`], and what it allows this process.
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use tikv_jemalloc_ctl::{epoch, stats};
+use tikv_jemalloc_ctl::{Access, Name, arenas, epoch, stats};
 
 use super::Machine;
 
@@ -42,6 +43,22 @@ impl Machine for RealMachine {
         let heap = stats::resident::read().ok()? as u64;
         Some(live + self.resident().map_or(0, |resident| resident.saturating_sub(heap)))
     }
+
+    fn trim_to(&self, limit: u64) {
+        if self.resident().is_some_and(|resident| resident > limit) {
+            // An arena that no thread has used yet refuses, and has nothing to return.
+            (0..arenas::narenas::read().unwrap_or(0)).for_each(|arena| _ = return_freed_pages(arena));
+        }
+    }
+}
+
+/// Setting an arena's decay time to zero returns its freed pages at once. The old time is then put back.
+#[allow(unsafe_code)]
+fn return_freed_pages(arena: u32) -> Option<()> {
+    let name = CString::new(format!("arena.{arena}.dirty_decay_ms")).ok()?;
+    // SAFETY: jemalloc documents this control as a `ssize_t` that may be read and written.
+    let decay = unsafe { Name::<isize>::from_c_str(&name) }.ok()?;
+    decay.write(decay.update(0).ok()?).ok()
 }
 
 /// The machine's memory, or the tightest limit of the control groups that this process is in.

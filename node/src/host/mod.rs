@@ -35,6 +35,10 @@ pub trait Machine: Send + Sync + 'static {
     /// allocator is about to return. `None` where only the store's own count is known.
     fn footprint(&self) -> Option<u64>;
 
+    /// If more than `limit` bytes are resident, has the allocator return all freed memory now.
+    /// Otherwise it takes a few microseconds.
+    fn trim_to(&self, _limit: u64) {}
+
     /// Every task of a node passes through here before it is spawned, so that a simulator can freeze it.
     fn supervise(&self, task: BoxFuture<'static, ()>) -> BoxFuture<'static, ()> {
         task

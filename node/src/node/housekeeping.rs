@@ -17,11 +17,16 @@ const BUSY_TICK: Duration = Duration::from_millis(20);
 const SWEEP_STEP: usize = 1024;
 /// Records that the search for expired items looks at per millisecond, unless a store needs the room.
 const EXPIRY_EFFORT: usize = 500;
+/// Lets writes of 2 GB/s add no more than 5% of the limit between two trims.
+const TRIM_BYTES_PER_MICROSECOND: u64 = 40_000;
 
 impl Node {
     pub(super) fn start_housekeeping(self: &Arc<Self>) {
         self.tasks.spawn(self.clone().watch_resources());
         self.tasks.spawn(self.clone().save_state());
+        if self.host.machine.footprint().is_some() {
+            self.tasks.spawn(self.clone().trim_memory());
+        }
         let node = self.clone();
         self.tasks.spawn(async move {
             loop {
@@ -56,6 +61,23 @@ impl Node {
         }
     }
 
+    /// The allocator keeps freed pages for reuse, and when value sizes shift it cannot reuse them.
+    /// The smaller the limit, the sooner writes would carry the process past it.
+    async fn trim_memory(self: Arc<Self>) {
+        let limit = self.settings.memory;
+        let tick = Duration::from_micros(limit / TRIM_BYTES_PER_MICROSECOND).clamp(Duration::from_millis(1), BUSY_TICK);
+        loop {
+            self.host.machine.trim_to(limit);
+            let is_near = self.store().memory().is_nearly_full();
+            sleep(match (is_near, self.is_busy()) {
+                (true, true) => tick,
+                (true, false) => BUSY_TICK,
+                (false, _) => IDLE_TICK,
+            })
+            .await;
+        }
+    }
+
     async fn save_state(self: Arc<Self>) {
         loop {
             sleep(Duration::from_secs(1)).await;
@@ -77,7 +99,7 @@ impl Node {
         let mut partitions = Partition::all().cycle();
         loop {
             let (now, memory) = (self.clock.now(), store.memory());
-            let is_tight = memory.used() > memory.budget() / 4 * 3;
+            let is_tight = memory.is_nearly_full();
             let may_expire = self.trusts_its_clock() && store.disk_room() != Room::None;
             let pause = if is_tight { 2 * BUSY_TICK } else { IDLE_TICK };
             let mut expiry_effort =

@@ -42,17 +42,65 @@ pub fn flush(stamp: Stamp, out: &mut Vec<u8>) {
     out.extend_from_slice(&stamp.0.to_le_bytes());
 }
 
-/// Applies one entry to a store that has no log yet. `None` if the entry is malformed.
-pub fn replay(store: &Store, mut entry: &[u8]) -> Option<()> {
+/// Applies entries, in order, to a store that has no log yet.
+///
+/// Puts are gathered into batches so that their cache misses overlap. Otherwise a table that has
+/// outgrown the processor's cache would replay more slowly for each item than a small one.
+pub struct Replay<'a> {
+    store: &'a Store,
+    puts: Vec<u8>,
+    all_read: bool,
+}
+
+impl<'a> Replay<'a> {
+    const BATCH: usize = 8 << 10;
+
+    pub fn new(store: &'a Store) -> Self {
+        Self { store, puts: Vec::new(), all_read: true }
+    }
+
+    pub fn take(&mut self, entry: &[u8]) {
+        if let [PUT, record @ ..] = entry {
+            self.puts.extend_from_slice(record);
+            if self.puts.len() >= Self::BATCH {
+                self.apply_puts();
+            }
+        } else {
+            self.apply_puts();
+            self.all_read &= apply(self.store, entry).is_some();
+        }
+    }
+
+    /// Returns whether every entry was well formed.
+    pub fn finish(mut self) -> bool {
+        self.apply_puts();
+        self.all_read
+    }
+
+    fn apply_puts(&mut self) {
+        let (mut rest, mut puts) = (&self.puts[..], Vec::with_capacity(self.puts.len() / 64));
+        while !rest.is_empty() {
+            let Some((key, record, votes)) = decode_with_votes(&mut rest) else {
+                self.all_read = false;
+                break;
+            };
+            puts.push((self.store.hasher.key(key), record, votes));
+        }
+        let mut access = self.store.access();
+        access.warm(puts.iter().map(|(key, ..)| key));
+        for (key, record, votes) in &puts {
+            let shard = access.shard(key.partition());
+            shard.put(key, shard.table.find(key), record, *votes);
+        }
+        self.puts.clear();
+    }
+}
+
+/// Applies any entry but a put. `None` if it is malformed.
+fn apply(store: &Store, mut entry: &[u8]) -> Option<()> {
     let mut access = store.access();
     let key_of = |bytes| Some(store.hasher.key(bytes)).filter(|key| key.bytes.len() <= u8::MAX.into());
     match entry.take_u8()? {
-        PUT => {
-            let (key, record, votes) = decode_with_votes(&mut entry)?;
-            let key = key_of(key)?;
-            let shard = access.shard(key.partition());
-            shard.put(&key, shard.table.find(&key), &record, votes);
-        }
         VOTES => {
             let votes = Votes { voted: entry.take_u8()? != 0, promise: Stamp(entry.take_u64()?), held: false };
             let key = key_of(entry)?;

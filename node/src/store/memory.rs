@@ -47,6 +47,10 @@ impl Memory {
         (self.limit - self.limit / 32).saturating_sub(self.overhead.load(Relaxed)).max(self.limit / 4)
     }
 
+    pub fn is_nearly_full(&self) -> bool {
+        self.used() > self.budget() / 4 * 3
+    }
+
     #[inline]
     pub fn is_full(&self) -> bool {
         self.used() > self.budget()

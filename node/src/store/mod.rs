@@ -124,9 +124,9 @@ impl Store {
     /// The store as its log left it.
     pub async fn open(options: StoreOptions, disk: Arc<dyn Disk>) -> Result<(Self, Recovery), LogError> {
         let store = Self::in_memory(options);
-        let mut all_read = true;
-        let replay = |entry: &[u8]| all_read &= journal::replay(&store, entry).is_some();
-        let (log, recovery) = Log::open(disk, store.life, replay).await?;
+        let mut replay = journal::Replay::new(&store);
+        let (log, recovery) = Log::open(disk, store.life, |entry| replay.take(entry)).await?;
+        let all_read = replay.finish();
         store.common.log.get_or_init(|| log);
         Ok((store, if all_read { recovery } else { Recovery::Damaged("a log entry is malformed".into()) }))
     }
@@ -134,7 +134,9 @@ impl Store {
     /// Whatever can still be read from a life's log, in memory only.
     pub async fn salvage(options: StoreOptions, disk: Arc<dyn Disk>) -> Result<Self, LogError> {
         let store = Self::in_memory(options);
-        Log::open(disk, store.life, |entry| _ = journal::replay(&store, entry)).await?;
+        let mut replay = journal::Replay::new(&store);
+        Log::open(disk, store.life, |entry| replay.take(entry)).await?;
+        replay.finish();
         Ok(store)
     }
 

@@ -29,11 +29,12 @@ pub fn shifting_sizes(settings: &Settings) {
         fill(&cluster.addresses()[..up], next..next + count, |key| mean / 2 + scatter(key, mean));
         next += count;
         let (rate, usage) = (count as f64 / began.elapsed().as_secs_f64(), reports(&cluster)[0].usage);
-        let newest: Vec<_> = (next - 20..next).collect();
+        let (mut driver, newest) = (Driver::connect(&cluster[0].address), Vec::from_iter(next - 20..next));
+        driver.set(newest.iter().map(|&key| (key, mean)), 0);
         println!(
             "{mean:>6} B: {rate:>7.0} sets/s, {} of the last 20 missing; of the limit: records {:.2}, \
              tombstones {:.2}, resident {:.2}, peak {:.2}",
-            Driver::connect(&cluster[0].address).get(&newest).len(),
+            driver.get(&newest).len(),
             usage.bytes as f64 / limit as f64,
             usage.tombstone_bytes as f64 / limit as f64,
             most(&cluster, resident) / limit as f64,

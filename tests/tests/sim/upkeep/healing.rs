@@ -16,20 +16,21 @@ use crate::TREES;
 #[tokio::test(start_paused = true)]
 async fn a_stale_replica_that_returns_serves_nothing_stale() {
     let sim = Sim::with_nodes(TREES).await;
-    for key in ["changed", "deleted"] {
+    let deleted = sim.key_on(&["ash"]);
+    for key in ["changed", &deleted] {
         sim.via("ash").set(key, "v1").await.unwrap();
     }
     sim.settle().await;
 
     sim.isolate("cedar");
     sim.via("ash").set("changed", "v2").await.unwrap();
-    sim.via("ash").delete("deleted").await.unwrap();
-    assert_eq!(["changed", "deleted"].map(|key| sim.copy_on("cedar", key).unwrap()), ["v1"; 2]);
+    sim.via("ash").delete(&deleted).await.unwrap();
+    assert_eq!(["changed", &deleted].map(|key| sim.copy_on("cedar", key).unwrap()), ["v1"; 2]);
 
     sim.heal();
     for name in ["cedar", "birch", "ash"] {
         assert_eq!(sim.via(name).get("changed").await.unwrap().as_deref(), Some("v2"));
-        assert_eq!(sim.via(name).get("deleted").await.unwrap(), None);
+        assert_eq!(sim.via(name).get(&deleted).await.unwrap(), None);
     }
     sim.assert_linearizable();
 }
@@ -134,45 +135,48 @@ async fn an_empty_replica_never_says_miss() {
     }
 }
 
-/// Five nodes, with a key whose three replicas are all cut off, and one of the two other nodes.
-async fn with_replicas_cut_off() -> (Sim, String, &'static str) {
-    let sim = Sim::with_nodes(["ash", "birch", "cedar", "elm", "fir"]).await;
-    let key = sim.key_on(&TREES);
-    sim.partition(&TREES);
-    (sim, key, "elm")
+/// Five nodes, split into the three replicas of "key" and the two others.
+async fn split_by_key() -> (Sim, Vec<&'static str>, Vec<&'static str>) {
+    let names = ["ash", "birch", "cedar", "elm", "fir"];
+    let sim = Sim::with_nodes(names).await;
+    let (replicas, others): (Vec<_>, Vec<_>) =
+        names.into_iter().partition(|&name| sim.replicas_of("key").contains(&name.into()));
+    sim.partition(&replicas);
+    (sim, replicas, others)
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_write_at_any_is_held_by_another_node_and_handed_off() {
-    let (sim, key, outsider) = with_replicas_cut_off().await;
-    assert!(sim.via(outsider).with_quorum(Quorum::Count(1)).set(&key, "refused").await.is_err());
-    sim.via(outsider).with_quorum(Quorum::Any).set(&key, "held").await.unwrap();
-    for name in ["elm", "fir"] {
+    let (sim, replicas, others) = split_by_key().await;
+    assert!(sim.via(others[0]).with_quorum(Quorum::Count(1)).set("key", "refused").await.is_err());
+    sim.via(others[0]).with_quorum(Quorum::Any).set("key", "held").await.unwrap();
+    for name in &others {
         reboot(&sim, name).await;
     }
 
     sim.heal();
-    sim.until("the holders let go", || sim.copy_on("elm", &key).or(sim.copy_on("fir", &key)).is_none()).await;
-    assert_eq!(TREES.map(|name| sim.copy_on(name, &key).unwrap()), ["held"; 3]);
+    sim.until("the holders let go", || others.iter().all(|name| sim.copy_on(name, "key").is_none())).await;
+    assert!(replicas.iter().all(|name| sim.copy_on(name, "key").as_deref() == Some("held")));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_late_handoff_does_not_undo_a_delete() {
-    let (sim, key, outsider) = with_replicas_cut_off().await;
-    sim.via(outsider).with_quorum(Quorum::Any).set(&key, "held").await.unwrap();
+    let (sim, replicas, others) = split_by_key().await;
+    sim.via(others[0]).with_quorum(Quorum::Any).set("key", "held").await.unwrap();
     sim.run_for(SECOND).await;
-    let ash = sim.via("ash").unrecorded();
-    ash.set(&key, "later").await.unwrap();
-    assert!(ash.delete(&key).await.unwrap());
+    let client = sim.via(replicas[0]).unrecorded();
+    client.set("key", "later").await.unwrap();
+    assert!(client.delete("key").await.unwrap());
 
     let handoffs = sim.drop_messages(Traffic::of(Kind::Merge));
     sim.heal_cuts();
     sim.run_for(40 * SECOND).await;
-    assert!(handoffs.caught() > 0 && sim.node("ash").usage().tombstones == 1, "the purge waits for the handoff");
+    assert!(handoffs.caught() > 0);
+    assert_eq!(sim.node(replicas[0]).usage().tombstones, 1, "the purge waits for the handoff");
     handoffs.lift();
-    purged(&sim, &TREES).await;
+    purged(&sim, &replicas).await;
     sim.run_for(5 * SECOND).await;
-    assert!(sim.names().iter().all(|name| sim.copy_on(name, &key).is_none()));
+    assert!(sim.names().iter().all(|name| sim.copy_on(name, "key").is_none()));
 }
 
 #[tokio::test(start_paused = true)]

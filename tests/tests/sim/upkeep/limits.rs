@@ -42,7 +42,7 @@ async fn a_node_that_is_down_is_dropped_only_once_tombstones_pass_a_tenth() {
     let is_member = || sim.map().unwrap().ring.named("cedar").is_some();
     fill(sim.via("ash"), 0..5000, "old").await;
     sim.settle().await;
-    sim.kill("cedar");
+    sim.stop("cedar").await;
     let old_log = sim.disk("cedar").files().into_iter().find(|file| file.ends_with(".base")).unwrap();
 
     do_all(sim.via("ash"), 0..2000, Request::Delete).await;
