@@ -58,7 +58,7 @@ pub fn compare(settings: &Settings) {
     println!("roundel:   {:.2}% hits in {:.1} MiB", 100.0 * ratio, resident as f64 / MIB);
 
     // Its -m leaves out its hash table and its program, so it ends up with a little more than Roundel had.
-    let (ports, items) = (Ports::reserve(1), ((resident >> 20) - 4).to_string());
+    let (ports, items) = (Ports::reserve(1), ((resident >> 20) - 5).to_string());
     let mut command = Command::new("memcached");
     command.args(["-u", "nobody", "-l", "127.0.0.1", "-t", "1", "-m", &items, "-p", &ports.port(0).to_string()]);
     let memcached = Process::start(&mut command, &cluster.folder().join("memcached.log"));
