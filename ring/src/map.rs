@@ -141,6 +141,11 @@ impl ClusterMap {
         self.target().named(&member.name).is_some_and(|heir| heir.life != member.life)
     }
 
+    /// Whether `node` was asked to leave, and has.
+    pub fn has_left(&self, node: NodeId) -> bool {
+        self.departed.contains(&node) && self.member(node).is_none()
+    }
+
     /// Whether `partition` has different replicas in the two rings.
     pub fn is_moving(&self, partition: Partition) -> bool {
         let Some(change) = &self.change else { return false };

@@ -109,7 +109,11 @@ impl Node {
         // Those who miss this notice the epoch on any later message, and ask.
         let notice = wire::pack(&Request::Decided(decided.clone()));
         view.peers().for_each(|peer| self.notify(peer, Kind::Control, &notice));
-        if !self.install(decided.clone()).await {
+        if decided.has_left(self.id) {
+            // It must hear that from a node that stays. Were it to exit as the only one to know,
+            // the others might lack the majority to decide it again.
+            self.view_where(|newer| newer.epoch() >= decided.epoch, Instant::now() + VOTE_PATIENCE / 10).await;
+        } else if !self.install(decided.clone()).await {
             sleep(VOTE_PATIENCE).await;
         }
         decided == next

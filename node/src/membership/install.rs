@@ -128,7 +128,7 @@ impl Node {
         let peer = |node| self.peers.get_or_add(node, now);
         let mut view = View::new(map.clone(), store.clone(), self.id, self.settings.max_links, peer);
         let old = self.view();
-        let has_left = map.departed.contains(&self.id) && map.member(self.id).is_none();
+        let has_left = map.has_left(self.id);
         if has_left {
             view.parting_slot = old.as_ref().and_then(|old| old.issuer());
         }

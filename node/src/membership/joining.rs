@@ -30,8 +30,7 @@ impl Node {
         let mut found_down = None;
         loop {
             let view = self.view_when(|_| true).await;
-            let has_left = view.map.departed.contains(&self.id) && view.map.member(self.id).is_none();
-            let step = if has_left || self.is_shut_out_by(&view.map) {
+            let step = if view.map.has_left(self.id) || self.is_shut_out_by(&view.map) {
                 return;
             } else if view.slot.is_some() {
                 self.stay(&view).await

@@ -172,7 +172,7 @@ impl Node {
     }
 
     async fn resume(self: &Arc<Self>, map: &Arc<ClusterMap>, saved: &Saved) -> Result<(), StartError> {
-        if map.departed.contains(&self.id) && map.member(self.id).is_none() {
+        if map.has_left(self.id) {
             return Err(StartError::HasLeft(self.host.disk.path("")));
         }
         if self.is_shut_out_by(map) {

@@ -4,6 +4,7 @@
 //! incremented and shows which writes made it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use roundel::command::Failure;
 use roundel::settings::Quorum;
+use roundel_ring::{ClusterMap, Epoch};
 use tokio::time::{Instant, sleep};
 
 use super::Plan;
@@ -28,14 +30,16 @@ pub struct Workload<'a> {
     numbers: AtomicU64,
     /// The last token that anyone was shown for each key.
     tokens: Mutex<BTreeMap<String, u64>>,
+    /// The map that was first seen for each epoch.
+    maps: Mutex<BTreeMap<Epoch, Arc<ClusterMap>>>,
     /// Keys that were each written once, at a weak quorum, and acknowledged.
     pub weakly_written: Mutex<Vec<String>>,
 }
 
 impl<'a> Workload<'a> {
     pub fn new(sim: &'a Sim, plan: &'a Plan, dice: Dice) -> Self {
-        let (numbers, tokens, weakly_written) = Default::default();
-        Self { sim, plan, dice, began: Instant::now(), numbers, tokens, weakly_written }
+        let (numbers, tokens, maps, weakly_written) = Default::default();
+        Self { sim, plan, dice, began: Instant::now(), numbers, tokens, maps, weakly_written }
     }
 
     pub fn keys(&self) -> impl Iterator<Item = String> {
@@ -63,6 +67,7 @@ impl<'a> Workload<'a> {
         while !self.is_over() {
             let into_beat = self.began.elapsed().as_millis() as u64 % beat;
             sleep(Duration::from_millis(beat - into_beat) + self.dice.millis(0..=self.dice.pick(&[0, 5, beat]))).await;
+            self.assert_one_map_per_epoch();
             for _ in 0..self.dice.roll(1..=4) {
                 match self.dice.below(100) {
                     _ if self.is_over() => break,
@@ -82,6 +87,14 @@ impl<'a> Workload<'a> {
             if let Ok(Reply::Hit(Seen { token: Some(token), .. }) | Reply::Stored(Some(token))) = answer {
                 self.tokens.lock().insert(key, token);
             }
+        }
+    }
+
+    fn assert_one_map_per_epoch(&self) {
+        for view in self.sim.nodes().iter().filter_map(|node| node.view()) {
+            let mut maps = self.maps.lock();
+            let first = maps.entry(view.epoch()).or_insert_with(|| view.map.clone());
+            assert!(Arc::ptr_eq(first, &view.map) || *first == view.map, "epoch {} has two maps", view.epoch());
         }
     }
 
