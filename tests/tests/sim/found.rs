@@ -55,10 +55,12 @@ async fn a_write_that_waits_for_a_lease_on_a_slow_disk_keeps_its_deadline() {
 #[tokio::test(start_paused = true)]
 async fn a_cache_node_that_restarts_while_leaving_does_not_stall_the_change() {
     let sim = Sim::with_settings(TREES, Settings { cache: Some(true), replicas: Some(1), ..Settings::default() }).await;
-    let leave = Change::Leave("cedar".into());
-    sim.on("ash", async move |node| node.begin_change(&leave).await).await.unwrap().unwrap();
+    tokio::select! {
+        biased;
+        result = sim.change("ash", Change::Leave("cedar".into())) => panic!("{result:?} came before the joint map"),
+        _ = sim.until("the change begins", || sim.map().unwrap().change.is_some()) => {}
+    }
     sim.kill("cedar");
-    assert!(sim.map().unwrap().change.is_some());
     sim.start("cedar");
 
     sim.settle().await;
