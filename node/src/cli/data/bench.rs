@@ -90,11 +90,13 @@ struct Results {
 
 impl Bench {
     pub async fn run(self) -> Result<ExitCode, DataError> {
-        let client = super::keys::at_level(self.target.connect().await?, self.consistency);
+        let client = self.target.connect().await?;
         let value = (0..self.value_size).map(|_| rand::random()).collect();
         let expiry = (self.duration + KEYS_OUTLIVE_RUN_BY).into();
         let mut run = Run { bench: self, client, value, expiry, start: Instant::now(), scheduled: 0.into() };
         run.write_every_key().await?;
+        // Only now, or the run would begin with keys that a weak write had left off some replicas.
+        run.client = super::keys::at_level(run.client, run.bench.consistency);
         run.start = Instant::now();
         let run = Arc::new(run);
         let mut results = Results::new();
