@@ -47,11 +47,15 @@ impl Load {
     /// Waits until every client has made `rounds` more writes and reads, or has met an error.
     #[track_caller]
     pub fn advance(&self, rounds: u64) {
-        let goals: Vec<_> = self.clients.iter().map(|(done, _)| done.load(Ordering::Relaxed) + rounds).collect();
-        wait_until("the load has advanced", || {
-            let mut clients = self.clients.iter().zip(&goals);
-            clients.all(|((done, thread), &goal)| thread.is_finished() || done.load(Ordering::Relaxed) >= goal)
-        });
+        let starts: Vec<_> = self.clients.iter().map(|(done, _)| done.load(Ordering::Relaxed)).collect();
+        // One wait for each round, so that only a client that is stuck runs out of patience.
+        for round in 1..=rounds {
+            wait_until("the load has advanced", || {
+                self.clients.iter().zip(&starts).all(|((done, thread), start)| {
+                    thread.is_finished() || done.load(Ordering::Relaxed) >= start + round
+                })
+            });
+        }
     }
 
     /// Stops the clients. Panics if any of them read a wrong value.
