@@ -37,7 +37,7 @@ pub fn converge(settings: &Settings) {
     let before = sent(&cluster);
     let starting = time_start(&mut cluster[2]);
     let seconds = time_until(10 * OFTEN, || agree(&reports(&cluster), 3));
-    let mended: u64 = reports(&cluster).iter().map(|report| report.repair.records).sum();
+    let mended = cluster.status_of("n3")["report"]["repair"]["records"].clone();
     let after = sent(&cluster);
     println!("equal {seconds:.2} s after the stale node was ready, which took {starting:.2} s; {mended} mended");
     println!("{} KB sent between all nodes, of every kind", (after - before) / 1000);
