@@ -13,7 +13,7 @@ use crate::events::Event;
 
 /// Below this, compacting would cost more syncs than it saves space.
 const LEAST_GARBAGE: u64 = 1 << 20;
-const LEAST_GARBAGE_WHEN_BUSY: u64 = 64 << 20;
+const LEAST_GARBAGE_WHEN_BUSY: u64 = 16 << 20;
 /// The most that a client's write should find ahead of it in the log.
 const STEP: usize = 256 << 10;
 /// Bytes that the log adds to a packed record.

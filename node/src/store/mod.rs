@@ -88,7 +88,8 @@ pub struct Store {
 impl Store {
     /// A store that keeps nothing on disk.
     pub fn in_memory(options: StoreOptions) -> Self {
-        let wanted = if options.threads == 1 { 1 } else { 8 * options.threads as u64 };
+        // Four for each other thread that could be holding one.
+        let wanted = 4 * (options.threads as u64).saturating_sub(1);
         let count = wanted.min(options.memory / LEAST_SHARD_MEMORY).max(options.memory / MOST_SHARD_MEMORY);
         let count = (count as usize).next_power_of_two().min(PARTITIONS);
         let common = Arc::new(Common {
