@@ -46,9 +46,10 @@ const withCommands = (text) =>
   text.split(/`(roundel [^`]*)`/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
 
 function showData(status, reports, rate) {
-  // Each node holds its share of all keys, so those that answer tell how many there are.
-  const shares = sum(status.nodes.filter((node) => node.up), (node) => node.share);
-  const keys = shares > 0 ? count(Math.round(sum(reports, (report) => report.usage.items) / shares)) : NOTHING;
+  // A node that is not being filled holds exactly its share of all keys, and so tells how many there are.
+  const steady = status.nodes.filter((node) => node.up && node.ready && node.target_share <= node.share);
+  const shares = sum(steady, (node) => node.share);
+  const keys = shares > 0 ? count(Math.round(sum(steady, (node) => node.items) / shares)) : NOTHING;
   show(
     "data",
     figure("Keys", keys),
