@@ -5,6 +5,8 @@ mod durability;
 mod guards;
 mod memcached_flags;
 mod metrics;
+mod no_quorum;
+mod old_data;
 mod protocol;
 mod repair;
 mod startup;
