@@ -44,7 +44,8 @@ fn metrics_count_commands_by_kind_and_follow_the_loss_of_a_majority() {
     assert!(sample(&cluster[0], r#"roundel_command_duration_seconds_sum{command="set"}"#) > 0.0);
     assert_eq!(sample(&cluster[0], "roundel_get_misses_total"), 3.0);
     assert_eq!(sample(&cluster[0], "roundel_items"), 1.0);
-    assert!(sample(&cluster[0], "roundel_fsync_duration_seconds_count") > 0.0);
+    // The other two may have made the quorum.
+    wait_until("this node has synced too", || sample(&cluster[0], "roundel_fsync_duration_seconds_count") > 0.0);
 
     let seen_elsewhere: Value = serde_json::from_str(&fetch(&cluster[1], "/dashboard/state.json")).unwrap();
     let n1 = seen_elsewhere["status"]["nodes"].as_array().unwrap().iter().find(|node| node["name"] == "n1").unwrap();
