@@ -33,6 +33,11 @@ pub trait Backend: Send + Sync + 'static {
 
     fn usage(&self) -> Usage;
 
+    /// How many messages have reached this node through others, and the hops that they took in all.
+    fn routed(&self) -> (u64, u64) {
+        (0, 0)
+    }
+
     /// `None` until the node has joined.
     fn topology(&self) -> Option<Topology>;
 }

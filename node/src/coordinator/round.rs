@@ -24,6 +24,8 @@ use crate::view::{Group, Seats, TargetId, View};
 /// A message takes no more polls once it is this long.
 const MESSAGE_TARGET: usize = 512 << 10;
 const LEAST_RESEND: Duration = Duration::from_millis(40);
+/// A store that is given up may be an unknown outcome, so it waits this long for a replica that is merely slow.
+const STORE_PATIENCE: Duration = Duration::from_millis(600);
 
 /// Needs no answer at all.
 pub const NOBODY: Quorum = Quorum::Count(0);
@@ -270,8 +272,7 @@ impl<'a, P: Phase> Round<'a, P> {
                 Some((last_state, choice)) if last_state == state => choice,
                 _ => last.insert((state, self.choose(&poll, now))).1,
             };
-            let is_lost =
-                poll.refused != 0 && !group.is_met_by(poll.agreed | (responsive & !poll.refused), poll.quorum);
+            let is_lost = poll.refused != 0 && self.is_lost(&poll, responsive, now);
             let is_met = chosen == 0 && group.is_met_by(poll.agreed, poll.quorum);
             if is_lost || is_met {
                 self.close(index, is_met);
@@ -294,6 +295,19 @@ impl<'a, P: Phase> Round<'a, P> {
         }
         errands.sort_by_key(|errand| self.view.target(errand.target).peer.is_some());
         errands
+    }
+
+    /// Whether the replicas that have not refused are too few, or too quiet, to be waited for.
+    #[cold]
+    fn is_lost(&self, poll: &Poll, mut hopeful: Seats, now: u64) -> bool {
+        let group = &self.groups[usize::from(poll.group)];
+        if P::KIND == Kind::Store {
+            let is_alive = |target| {
+                self.view.target(target).peer.as_ref().is_some_and(|peer| peer.is_responsive(now, STORE_PATIENCE))
+            };
+            hopeful |= group.seated().filter(|&(_, target)| is_alive(target)).map(|(seat, _)| seat).sum::<Seats>();
+        }
+        !group.is_met_by(poll.agreed | (hopeful & !poll.refused), poll.quorum)
     }
 
     fn run_here(&mut self, mut queries: Vec<Query>) -> Result<bool, Stale> {

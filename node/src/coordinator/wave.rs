@@ -28,6 +28,9 @@ use crate::view::View;
 
 /// How long a proposer waits for another's round on the same key before it takes over.
 const POLITE_FOR: Duration = Duration::from_millis(300);
+/// While every member is answering, that round is more likely slow than dead, as when a change of ring
+/// has just moved the key to a new proposer. Taking over could cost it an unknown outcome.
+const POLITE_TO_THE_LIVING: Duration = Duration::from_millis(800);
 /// A wave ends this much before its coordinators give up, so that they learn how it ended.
 const REPLY_TIME: Duration = Duration::from_millis(150);
 
@@ -150,7 +153,7 @@ impl<'a> Wave<'a> {
         let mut ask = Ask::new(view, open.len(), true);
         for &subject in &open {
             let Subject { key, held_up_since, .. } = self.subjects[subject];
-            let is_impatient = held_up_since.is_some_and(|since| since.elapsed() > POLITE_FOR);
+            let is_impatient = held_up_since.is_some_and(|since| self.has_waited_enough(view, since.elapsed()));
             node.events.add(Event::AtomicForced, is_impatient.into());
             let manner = if is_impatient { Manner::Forceful } else { Manner::Polite };
             ask.push(key, view.group_id(key.partition()), Want::Promise(ballot, manner), Quorum::Majority);
@@ -163,6 +166,12 @@ impl<'a> Wave<'a> {
         self.apply(view).await?;
         self.store(view, ballot).await;
         Ok(node.view().filter(|view| view.issuer().is_some()).unwrap_or_else(|| view.clone()))
+    }
+
+    fn has_waited_enough(&self, view: &View, waited: Duration) -> bool {
+        let now = self.node.clock.uptime_micros();
+        waited > POLITE_TO_THE_LIVING
+            || (waited > POLITE_FOR && view.peers().any(|peer| peer.silence(now) > 2 * POLITE_FOR))
     }
 
     /// Starts each key that got its promises from the newest record, and lets go of the others.

@@ -130,8 +130,9 @@ impl Node {
         let ballot = MapBallot(*highest, self.id);
         let promises = self.poll_voters(electorate, view, highest, || Request::Prepare(ballot)).await?;
         // Only a forced map skips epochs. It overrides an ordinary one, which the lost voters may have refused.
-        let accepted = promises.into_iter().filter_map(|vote| vote.accepted).filter(|(_, map)| map.epoch >= next.epoch);
-        let accepted = accepted.max_by_key(|(ballot, _)| *ballot);
+        let is_forced = |map: &ClusterMap| map.epoch > view.epoch().next();
+        let accepted = promises.into_iter().filter_map(|vote| vote.accepted);
+        let accepted = accepted.filter(|(_, map)| is_forced(map) || !is_forced(next)).max_by_key(|(ballot, _)| *ballot);
         let map = accepted.map_or_else(|| next.clone(), |(_, map)| map);
         self.poll_voters(electorate, view, highest, || Request::Accept(ballot, map.clone())).await?;
         Some(map)

@@ -111,12 +111,18 @@ impl Node {
     async fn refound_cache(self: &Arc<Self>, map: &ClusterMap, expected: usize) -> Result<(), String> {
         let voters = map.voters();
         let is_majority = |count: usize| count > voters.len() / 2;
-        if is_majority(voters.iter().filter(|&&node| self.down_for(node).is_none()).count())
-            || is_majority(self.take_census(expected).await?.possible_survivors(map))
-        {
+        if is_majority(voters.iter().filter(|&&node| self.down_for(node).is_none()).count()) {
             return Ok(());
         }
-        let recovery = async { self.recover(&self.plan_recovery().await?.fenced).await };
+        let census = self.take_census(expected).await?;
+        if is_majority(census.possible_survivors(map)) {
+            return Ok(());
+        }
+        let survey = self.survey().await.map_err(|error| error.to_string())?;
+        if census.0.keys().filter_map(|&node| map.member(node)).any(|member| survey.is_down(member)) {
+            return Err("a member that is up is not linked yet".into());
+        }
+        let recovery = async { self.recover(&survey.plan_recovery()?.fenced).await };
         recovery.await.map_err(|error| error.to_string())
     }
 }

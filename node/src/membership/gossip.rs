@@ -70,7 +70,7 @@ impl Gossip {
     }
 }
 
-fn config(members: usize) -> Config {
+pub fn gossip_config(members: usize) -> Config {
     let size = NonZeroU32::new(members as u32).unwrap_or(NonZeroU32::MIN);
     // Our own greetings find members again, by the map. Those that have gone are forgotten in time.
     Config {
@@ -92,7 +92,7 @@ struct Swim {
 impl Node {
     pub(crate) async fn run_gossip(self: Arc<Self>, GossipInputs(mut inputs): GossipInputs) {
         let random = Xoshiro256PlusPlus::seed_from_u64(self.random());
-        let foca = Foca::new(self.contact(), config(1), random, PostcardCodec);
+        let foca = Foca::new(self.contact(), gossip_config(1), random, PostcardCodec);
         let mut swim =
             Swim { node: self, foca, runtime: AccumulatingRuntime::new(), timers: BTreeMap::new(), timers_set: 0 };
         let mut next_greeting = Instant::now() + GREET_EVERY;
@@ -122,7 +122,7 @@ impl Swim {
         match input {
             Input::Packet(packet) => self.foca.handle_data(&packet, &mut self.runtime),
             Input::Introduction(contact) => self.foca.announce(contact, &mut self.runtime),
-            Input::Resize(members) => self.foca.set_config(config(members)),
+            Input::Resize(members) => self.foca.set_config(gossip_config(members)),
         }
     }
 

@@ -24,7 +24,7 @@ pub use admission::{Errand, Standing};
 pub use change::{Change, ChangeError};
 pub use consensus::{MapBallot, MapVote};
 pub use driver::{Driver, Progress};
-pub use gossip::{Gossip, GossipInputs};
+pub use gossip::{Gossip, GossipInputs, gossip_config};
 pub use health::Health;
 pub use locate::{Held, Location, Replica};
 pub use plan::{Plan, PlannedNode};

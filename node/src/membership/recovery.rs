@@ -15,8 +15,10 @@ use super::consensus::Electorate;
 use super::{ChangeError, Plan};
 use crate::node::Node;
 
-/// A forced map's epoch is the next multiple of this, which decades of ordinary maps would not reach.
-const EPOCH_LEAP: u64 = 1_000_000_000;
+/// A forced map's epoch leaps to the next multiple of this, which ordinary maps would never reach.
+const EPOCH_LEAP: u64 = 1_000_000_000_000;
+/// And then this far for each slot, so that of two sides that each forced a map, one fences the other.
+const EPOCH_LANE: u64 = 100_000_000;
 
 impl Survey {
     /// The map that follows `map` with every member that is down given up.
@@ -31,11 +33,16 @@ impl Survey {
         // A recovery that is under way waits for every survivor, so one more loss needs another.
         let is_stalled = !map.can_roll_back() && map.change.is_some() && lost.iter().any(|&node| !map.is_fenced(node));
         if !self.has_majority(map) {
-            next.epoch = Epoch((map.epoch.0 / EPOCH_LEAP + 1) * EPOCH_LEAP);
+            let lane = next.target().members().iter().map(|member| u64::from(member.slot.0)).min().unwrap_or(0);
+            next.epoch = Epoch((map.epoch.0 / EPOCH_LEAP + 1) * EPOCH_LEAP + lane * EPOCH_LANE);
         } else if stranded.is_empty() && !is_stalled {
             return Err(ChangeError::NothingToRecover);
         }
         Ok(next)
+    }
+
+    pub fn plan_recovery(&self) -> Result<Plan, ChangeError> {
+        Ok(Plan::of(&self.recovered(&self.view.map)?, &self.reports))
     }
 
     fn survivors(&self, map: &ClusterMap) -> Electorate {
@@ -51,15 +58,14 @@ impl Survey {
 impl Node {
     /// Whom a recovery would give up on, and what it might lose.
     pub async fn plan_recovery(self: &Arc<Self>) -> Result<Plan, ChangeError> {
-        let survey = self.survey().await?;
-        Ok(Plan::of(&survey.recovered(&survey.view.map)?, &survey.reports))
+        self.survey().await?.plan_recovery()
     }
 
     /// Gives up on the members that are down, if they are still the plan's `fenced`, and returns once
     /// what is left of their partitions has been copied.
     pub async fn recover(self: &Arc<Self>, fenced: &[String]) -> Result<(), ChangeError> {
         let survey = self.survey().await?;
-        if Plan::of(&survey.recovered(&survey.view.map)?, &survey.reports).fenced != fenced {
+        if survey.plan_recovery()?.fenced != fenced {
             return Err(ChangeError::LossesDiffer);
         }
         tracing::warn!("forcing a recovery, without {fenced:?}");

@@ -4,6 +4,7 @@ use roundel_ring::Partition;
 
 use super::Node;
 use crate::command::{Backend, Command, Failure, Outcome, Scanned, Topology, UnixSeconds, Usage};
+use crate::events::Event;
 
 impl Backend for Node {
     #[inline]
@@ -35,6 +36,10 @@ impl Backend for Node {
 
     fn usage(&self) -> Usage {
         self.store().usage()
+    }
+
+    fn routed(&self) -> (u64, u64) {
+        (self.events.count(Event::Routed), self.events.count(Event::RouteHops))
     }
 
     fn topology(&self) -> Option<Topology> {

@@ -3,6 +3,7 @@ mod data;
 mod dev;
 mod durability;
 mod guards;
+mod membership;
 mod memcached_flags;
 mod metrics;
 mod no_quorum;

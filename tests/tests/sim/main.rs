@@ -3,6 +3,7 @@
 mod atomics;
 mod found;
 mod log;
+mod membership;
 mod random;
 mod state_file;
 mod traps;

@@ -65,6 +65,9 @@ impl<B: Backend> Server<B> {
         stat("evictions", &usage.evictions);
         stat("reclaimed", &usage.expirations);
         stat("tombstones", &usage.tombstones);
+        let (messages, hops) = self.backend.routed();
+        stat("routed_messages", &messages);
+        stat("route_hops", &hops);
     }
 
     fn settings(&self, stat: &mut Sink<'_>) {
