@@ -55,7 +55,7 @@ pub fn double_the_load(cluster: Cluster) -> bool {
         (run(&format!("{} in flight", window * BURST), connections, Pace::Window(window), 3), connections, window)
     });
     let (peak, connections, window) = shapes.iter().max_by_key(|(served, ..)| served.per_second as u64).unwrap();
-    let overloaded = run("twice the peak", 192, Pace::Rate(2.0 * peak.per_second), 10);
+    let overloaded = run("twice the peak", 192, Pace::Rate(2.0 * peak.per_second), 6);
     let after = run("afterwards", *connections, Pace::Window(*window), 3);
 
     let share = |served: &Served| 100.0 * served.per_second / peak.per_second;

@@ -66,6 +66,10 @@ impl Clients {
         Self { threads: (0..NODES * (CLIENTS_PER_NODE + 1)).map(spawn).collect(), shared }
     }
 
+    pub fn history(&self) -> &History {
+        &self.shared.history
+    }
+
     pub fn wait_for_progress(&self) {
         assert!(!self.threads.iter().any(JoinHandle::is_finished), "a client met a reply that it does not know");
         self.shared.streaks.iter().for_each(|streak| streak.store(0, Relaxed));

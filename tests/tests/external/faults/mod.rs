@@ -8,6 +8,7 @@ mod network;
 mod resources;
 
 use std::env;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};
 
 use roundel_tests::cluster::{Cluster, wait_until};
@@ -18,6 +19,8 @@ use self::nemesis::Nemesis;
 
 /// One more than the replicas, so that some requests go through a node that holds no copy.
 const NODES: usize = 4;
+/// A node reads its peers' clocks through the delayed network.
+const ALLOWANCES: Allowances = Allowances { eviction: false, clock_error: Duration::from_secs(1) };
 
 fn setting(name: &str) -> Option<u64> {
     env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
@@ -36,9 +39,16 @@ fn histories_stay_linearizable_and_resources_level_off() {
     let clients = Clients::start(nemesis.cluster.addresses());
 
     let began = Instant::now();
-    while began.elapsed() < length || !nemesis.has_used_every_fault() {
-        nemesis.episode();
-        clients.wait_for_progress();
+    let episodes = catch_unwind(AssertUnwindSafe(|| {
+        while began.elapsed() < length || !nemesis.has_used_every_fault() {
+            nemesis.episode();
+            clients.wait_for_progress();
+        }
+    }));
+    // A run that got stuck can still say whether anyone was misled.
+    if let Err(failure) = episodes {
+        println!("the history so far: {:?}", clients.history().check(ALLOWANCES));
+        resume_unwind(failure);
     }
     let history = clients.finish();
 
@@ -46,9 +56,7 @@ fn histories_stay_linearizable_and_resources_level_off() {
     let (all, refused, unknown) = (history.count(|_| true), count(Reply::NotApplied), count(Reply::Unknown));
     println!("{:.0?}: {all} requests, {refused} not applied, {unknown} unknown", began.elapsed());
     println!("faults: {:?}", nemesis.used);
-    // A node reads its peers' clocks through the delayed network.
-    let verdict = history.check(Allowances { eviction: false, clock_error: Duration::from_secs(1) });
-    verdict.unwrap_or_else(|violation| panic!("{violation}"));
+    history.check(ALLOWANCES).unwrap_or_else(|violation| panic!("{violation}"));
     nemesis.usage.assert_level();
     wait_until("each item has three copies and no tombstone is left", || has_converged(&nemesis.cluster));
 }
