@@ -8,6 +8,7 @@ use std::sync::Arc;
 use roundel_ring::{ClusterMap, Epoch, Fingers, Member, NodeId, Partition, PartitionSet, Ring, Slot, Stamp};
 use smallvec::SmallVec;
 
+use crate::coordinator::FormerRings;
 use crate::peer::Peer;
 use crate::settings::Quorum;
 use crate::store::Store;
@@ -89,6 +90,7 @@ pub struct View {
     /// The partitions that this node is a replica of, in either ring.
     pub owned: PartitionSet,
     pub fingers: Fingers,
+    pub(crate) former_rings: FormerRings,
     /// Whether every node links to every other.
     pub is_mesh: bool,
     /// Sorted.
@@ -117,6 +119,7 @@ impl View {
             slot: map.member(me).filter(|member| is_alive(member)).map(|member| member.slot),
             targets: members.iter().map(|member| target(member.node)).collect(),
             parting_slot: None,
+            former_rings: FormerRings::default(),
             groups: Vec::new(),
             group_ids: Vec::new(),
             ring_targets: [targets_of(&map.ring), targets_of(map.target())],

@@ -8,6 +8,7 @@ mod admission;
 mod ask;
 mod flush;
 mod forward;
+mod handover;
 mod pace;
 mod plain;
 mod proposer;
@@ -25,6 +26,7 @@ use bytes::{Bytes, BytesMut};
 use roundel_ring::Position;
 use tokio::time::Instant;
 
+pub use self::handover::FormerRings;
 pub use self::pace::Pace;
 pub use self::proposer::Proposer;
 use crate::command::{Atomic, Cause, Command, Failure, Op, Outcome};

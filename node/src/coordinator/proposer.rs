@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use roundel_ring::Partition;
+use roundel_ring::{Epoch, Partition};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -45,6 +45,17 @@ struct Queue {
     waiting: VecDeque<Request>,
     bytes: usize,
     in_flight: Lanes,
+    /// The epoch in which each wave in flight began.
+    epochs: Vec<Epoch>,
+}
+
+impl Queue {
+    fn end_wave(&mut self, lanes: Lanes, epoch: Epoch) {
+        self.in_flight &= !lanes;
+        if let Some(place) = self.epochs.iter().position(|&began| began == epoch) {
+            self.epochs.swap_remove(place);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -82,9 +93,18 @@ impl Proposer {
 
     /// Resolves when nothing is queued or in flight.
     pub async fn drained(&self) {
+        self.until(|| self.is_idle()).await;
+    }
+
+    /// Resolves when every wave that began before `epoch` has ended.
+    pub async fn drained_before(&self, epoch: Epoch) {
+        self.until(|| self.queue.lock().epochs.iter().all(|&began| began >= epoch)).await;
+    }
+
+    async fn until(&self, is_so: impl Fn() -> bool) {
         loop {
             let ended = self.wave_ended.notified();
-            if self.is_idle() {
+            if is_so() {
                 return;
             }
             ended.await;
@@ -122,10 +142,11 @@ impl Node {
         loop {
             self.proposer.wake.notified().await;
             while let Some((requests, lanes)) = self.proposer.next_wave() {
-                let node = self.clone();
+                let (node, epoch) = (self.clone(), self.epoch());
+                self.proposer.queue.lock().epochs.push(epoch);
                 self.tasks.spawn(async move {
                     node.run_wave(&requests).await;
-                    node.proposer.queue.lock().in_flight &= !lanes;
+                    node.proposer.queue.lock().end_wave(lanes, epoch);
                     node.proposer.wake.notify_one();
                     node.proposer.wave_ended.notify_waiters();
                 });

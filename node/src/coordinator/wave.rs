@@ -147,6 +147,10 @@ impl<'a> Wave<'a> {
     /// Takes the open keys through both rounds. Returns the view for the next attempt.
     async fn round(&mut self, view: &Arc<View>) -> Result<Arc<View>, Cause> {
         let node = self.node;
+        if view.former_rings.matter() {
+            let partitions = self.subjects.iter().map(|subject| subject.key.partition()).collect();
+            Box::pin(node.await_handover(view, partitions)).await;
+        }
         let ballot = node.stamps(view, 1, self.deadline.ask).await?.draw();
         let open: Vec<usize> = (0..self.subjects.len()).filter(|&subject| self.subjects[subject].is_open).collect();
         node.events.add(Event::AtomicRound, open.len());

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use roundel_ring::{ClusterMap, Partition};
 
+use crate::coordinator::FormerRings;
 use crate::events::Event;
 use crate::node::saved::Saved;
 use crate::node::{Ending, Node, StartError};
@@ -128,6 +129,7 @@ impl Node {
         let peer = |node| self.peers.get_or_add(node, now);
         let mut view = View::new(map.clone(), store.clone(), self.id, self.settings.max_links, peer);
         let old = self.view();
+        view.former_rings = old.as_deref().map(FormerRings::after).unwrap_or_default();
         let has_left = map.has_left(self.id);
         if has_left {
             view.parting_slot = old.as_ref().and_then(|old| old.issuer());

@@ -34,6 +34,8 @@ pub enum Request {
     Repair(std::ops::Range<usize>),
     /// [`crate::membership::Held`]: this node's own version of a key.
     Inspect(Bytes),
+    /// Nothing, once the atomic rounds that the node began under older maps have ended.
+    Drain,
 }
 
 impl Request {
@@ -100,6 +102,10 @@ impl Node {
                 Vec::new()
             }
             Request::Inspect(key) => wire::pack(&self.inspect(&key)),
+            Request::Drain => {
+                self.proposer.drained_before(epoch).await;
+                Vec::new()
+            }
             Request::Report => wire::pack(&self.report().await),
             Request::Repair(partitions) => wire::pack(&self.repair_here(partitions).await?),
             Request::Sync(request) => {

@@ -119,6 +119,7 @@ impl Node {
             Kind::Unavailable => deliver(Err(Rebuff::Unavailable)),
             Kind::Probe => self.answer_call(from, header.call, Ok(&[])),
             Kind::Gossip => self.gossip.take(body),
+            Kind::Forward if header.epoch > self.epoch() => self.serve_later(from, message),
             Kind::Forward => self.take_forward(from, header.call, frame.slice_ref(body)),
             Kind::Ask | Kind::Store | Kind::Merge | Kind::Reads if header.epoch <= self.epoch() => {
                 self.serve_as_replica(from, message);
@@ -144,6 +145,7 @@ impl Node {
             let answer = match request {
                 Some(request) => node.serve_request(Some(&from), header.epoch, request).await,
                 None if header.kind == Kind::Control => Err(Rebuff::Unavailable),
+                None if header.kind == Kind::Forward => return node.take_forward(&from, header.call, body.into()),
                 None => return node.serve_as_replica(&from, Message { header, body: &body }),
             };
             node.answer_call(&from, header.call, answer.as_deref().map_err(|&rebuff| rebuff));

@@ -78,6 +78,18 @@ async fn a_new_proposers_promise_on_one_replica_does_not_fail_the_old_proposers_
 }
 
 #[tokio::test(start_paused = true)]
+async fn proposers_hand_hot_keys_over_without_an_error_when_nodes_take_up_a_map_at_different_times() {
+    let sim = Sim::with_nodes(FIVE).await;
+    FIVE.iter().for_each(|name| sim.disk(name).set_sync_millis(1..=60));
+    without_errors(&sim, &[FIVE; 4].concat(), async {
+        for weight in [4, 1, 6, 1, 3, 1, 5, 1] {
+            sim.change("cedar", Change::Weight("elm".into(), weight)).await.unwrap();
+        }
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_join_and_a_removal_at_once_during_a_partition_leave_one_ring() {
     let sim = Sim::with_nodes(FIVE).await;
     fill(&sim, "ash").await;
