@@ -132,12 +132,16 @@ impl Node {
         }
     }
 
+    /// The caller holds `view_gate` for writing, so that none can begin.
+    pub(super) fn has_no_rounds(&self) -> bool {
+        Arc::strong_count(&self.driver.in_rounds) == 1 && self.proposer.is_idle()
+    }
+
     fn go_solo_if_due(&self, view: &View) {
         let is_due = self.driver.last_company.lock().is_some_and(|last| last.elapsed() > SOLO_AFTER);
         if is_due && view.is_alone() && !self.is_solo() {
             let _gate = self.view_gate.write();
-            let has_no_rounds = Arc::strong_count(&self.driver.in_rounds) == 1 && self.proposer.is_idle();
-            self.set_solo(&view.store, has_no_rounds && self.epoch() == view.epoch());
+            self.set_solo(&view.store, self.has_no_rounds() && self.epoch() == view.epoch());
         }
     }
 

@@ -141,9 +141,9 @@ impl Node {
         store.set_purge(&map.purge);
         // After others have left, their last rounds may still be on the way. The driver waits them out.
         let had_company = old.as_ref().is_some_and(|old| old.peers().next().is_some());
-        let is_settled = store.is_solo() || self.driver.last_company.lock().is_none();
+        let is_settled = store.is_solo() || (self.driver.last_company.lock().is_none() && self.has_no_rounds());
         self.set_solo(&store, view.is_alone() && !had_company && is_settled);
-        if view.peers().next().is_some() || had_company {
+        if view.peers().next().is_some() || had_company || (view.is_alone() && !is_settled) {
             *self.driver.last_company.lock() = Some(tokio::time::Instant::now());
         }
         if let Some(old) = old.filter(|old| Arc::ptr_eq(&old.store, &store) && view.slot.is_some()) {

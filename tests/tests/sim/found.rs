@@ -66,3 +66,17 @@ async fn a_cache_node_that_restarts_while_leaving_does_not_stall_the_change() {
     sim.settle().await;
     assert_eq!(sim.map().unwrap().ring.members().len(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_node_loses_no_increment_while_its_ring_changes() {
+    let sim = Sim::with_nodes(["ash"]).await;
+    sim.via("ash").set("count", "0").await.unwrap();
+    let reshape = async {
+        for replicas in [1, 2, 3] {
+            sim.change("ash", Change::Replicas(replicas)).await.unwrap();
+            sim.run_for(SECOND / 10).await;
+        }
+    };
+    let (total, ()) = tokio::join!(biased; count_up(&sim, "count", 50), reshape);
+    assert_eq!(sim.via("ash").get("count").await, Ok(Some(total.to_string())));
+}
