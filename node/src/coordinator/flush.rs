@@ -32,6 +32,9 @@ impl Node {
         if at.is_some() {
             return Ok(());
         }
+        if let Some(flushed) = self.flush_solo(deadline).await {
+            return flushed;
+        }
         let stamp = loop {
             match self.flush_stamp(&view, deadline.ask).await {
                 Some(stamp) => break stamp.map_err(Failure::NotApplied)?,

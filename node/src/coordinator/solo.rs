@@ -17,6 +17,17 @@ use crate::store::{Key, Kind, Record, Shard, Store, Version};
 /// What the outcomes still wait for.
 pub struct Unsynced(Arc<Store>, Lsn);
 
+impl Unsynced {
+    async fn wait(self, deadline: Deadline) -> Result<(), Cause> {
+        let Self(store, lsn) = self;
+        match timeout_at(deadline.end, store.synced(lsn)).await {
+            Ok(Ok(())) => Ok(()),
+            _ if store.disk_room() == Room::Plenty => Err(Cause::NoQuorum),
+            _ => Err(Cause::DiskFull),
+        }
+    }
+}
+
 struct Solo<'a> {
     node: &'a Node,
     store: &'a Store,
@@ -69,16 +80,28 @@ impl Node {
         Some((!store.is_durable(lsn)).then(|| Unsynced(view.store.clone(), lsn)))
     }
 
-    pub(super) async fn await_disk(
-        &self,
-        Unsynced(store, lsn): Unsynced,
-        commands: &[Command<'_>],
-        outcomes: &mut [Outcome],
-    ) {
-        if let Ok(Ok(())) = timeout_at(Deadline::from(Instant::now()).end, store.synced(lsn)).await {
-            return;
+    /// `None` if the node is not solo. The stamp is drawn and applied with every batch shut out,
+    /// because a solo increment takes a new stamp, and would carry a flushed value past the flush.
+    pub(super) async fn flush_solo(&self, deadline: Deadline) -> Option<Result<(), Failure>> {
+        let flush = || {
+            let _gate = self.view_gate.write();
+            let view = self.view().filter(|view| view.store.is_solo())?;
+            let lsn = view.store.flush(self.clock.reserve(1, view.slot?)?.draw());
+            Some(Unsynced(view.store.clone(), lsn))
+        };
+        while self.is_solo() {
+            if let Some(unsynced) = flush() {
+                return Some(unsynced.wait(deadline).await.map_err(Failure::Unknown));
+            }
+            if let Err(cause) = self.prepare_solo(1, deadline).await {
+                return Some(Err(Failure::NotApplied(cause)));
+            }
         }
-        let cause = if store.disk_room() == Room::Plenty { Cause::NoQuorum } else { Cause::DiskFull };
+        None
+    }
+
+    pub(super) async fn await_disk(&self, unsynced: Unsynced, commands: &[Command<'_>], outcomes: &mut [Outcome]) {
+        let Err(cause) = unsynced.wait(Deadline::from(Instant::now())).await else { return };
         for (command, outcome) in
             commands.iter().zip(outcomes).filter(|(_, outcome)| !matches!(outcome, Outcome::Failed(_)))
         {
