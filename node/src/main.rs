@@ -10,8 +10,11 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 #[allow(unsafe_code)]
 #[unsafe(export_name = "_rjem_malloc_conf")]
 static ALLOCATOR_OPTIONS: &u8 =
-    &c"dirty_decay_ms:500,muzzy_decay_ms:0,max_background_threads:1,cache_oblivious:false".to_bytes_with_nul()[0];
+    &c"dirty_decay_ms:500,muzzy_decay_ms:0,max_background_threads:1,cache_oblivious:false,thp:always"
+        .to_bytes_with_nul()[0];
 
 fn main() -> std::process::ExitCode {
+    // Until a node finds that it has the room for them.
+    roundel::host::allow_huge_pages(false);
     roundel::cli::main()
 }

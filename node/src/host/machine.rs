@@ -4,20 +4,26 @@ use std::ffi::CString;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use tikv_jemalloc_ctl::{Access, Name, arenas, epoch, stats};
 
 use super::Machine;
 
+/// Huge pages round memory up, so they are only for a node with a large limit that holds some data.
+const HUGE_PAGES_LEAST_LIMIT: u64 = 1 << 30;
+const HUGE_PAGES_LEAST_RESIDENT: u64 = 20 << 20;
+
 pub struct RealMachine {
     /// Kept open, so that the gauge still works when clients have taken every descriptor.
     statm: Option<File>,
+    has_huge_pages: AtomicBool,
 }
 
 impl Default for RealMachine {
     fn default() -> Self {
-        Self { statm: File::open("/proc/self/statm").ok() }
+        Self { statm: File::open("/proc/self/statm").ok(), has_huge_pages: AtomicBool::new(false) }
     }
 }
 
@@ -45,11 +51,26 @@ impl Machine for RealMachine {
     }
 
     fn trim_to(&self, limit: u64) {
-        if self.resident().is_some_and(|resident| resident > limit) {
+        let Some(resident) = self.resident() else { return };
+        // Past half the limit, memory must come and go in small pages for the bound to hold.
+        let is_roomy = limit >= HUGE_PAGES_LEAST_LIMIT && (HUGE_PAGES_LEAST_RESIDENT..limit / 2).contains(&resident);
+        if self.has_huge_pages.swap(is_roomy, Relaxed) != is_roomy {
+            allow_huge_pages(is_roomy);
+        }
+        if resident > limit {
             // An arena that no thread has used yet refuses, and has nothing to return.
             (0..arenas::narenas::read().unwrap_or(0)).for_each(|arena| _ = return_freed_pages(arena));
         }
     }
+}
+
+/// The allocator always asks for huge pages, and this decides whether the kernel grants them.
+/// Looking keys up at random is mostly waiting for page tables, which they spare.
+pub fn allow_huge_pages(allow: bool) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(!allow);
+    #[cfg(not(target_os = "linux"))]
+    let _ = allow;
 }
 
 /// Setting an arena's decay time to zero returns its freed pages at once. The old time is then put back.

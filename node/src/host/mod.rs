@@ -15,7 +15,7 @@ use futures_util::future::BoxFuture;
 
 pub use disk::{Disk, DiskError, DiskFile, Io};
 pub use file_disk::{DataDirError, FileDisk};
-pub use machine::{RealMachine, available_memory};
+pub use machine::{RealMachine, allow_huge_pages, available_memory};
 pub use network::{FrameReceiver, FrameSender, Link, MAX_FRAME, Network, NetworkError};
 
 pub struct Host {

@@ -32,6 +32,8 @@ const TURNOVERS_PER_AGEING: u64 = 2;
 const ITEM_OVERHEAD: usize = 24;
 /// Past this, tidings are dropped. Anti-entropy carries the evictions instead.
 const MOST_TIDINGS: usize = 256 << 10;
+/// Under one part in this many of its memory, a node keeps no count of reads beyond the first.
+const FAR_FROM_FULL: u64 = 64;
 /// One in this many reads of the hottest items is told of too, for a replica that has fallen out of step.
 const RETELL_ONE_IN: u32 = 32;
 
@@ -88,7 +90,13 @@ impl Shard {
     #[inline]
     pub(super) fn note_read(&mut self, key: &Key, place: Place, used: bool) -> bool {
         let heat = self.table.bucket(place).heat();
-        if used && heat < Bucket::HOTTEST {
+        let memory = &self.common.memory;
+        if memory.used() < memory.limit() / FAR_FROM_FULL {
+            // Nothing will be evicted soon, so reads are not worth telling of. Later ones will be.
+            if used && heat == 0 {
+                self.table.set_heat(place, 1);
+            }
+        } else if used && heat < Bucket::HOTTEST {
             self.table.set_heat(place, heat + 1);
             self.tell_of_read(key, heat + 1);
         } else if used && self.hand.should_retell() {

@@ -269,20 +269,25 @@ pub struct Access<'a> {
 }
 
 impl Access<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn shard(&mut self, partition: Partition) -> &mut Shard {
-        let number = partition.index() >> self.store.shard_shift;
-        if self.held.as_ref().is_none_or(|(held, _)| *held != number) {
-            self.release();
-        }
-        let (_, shard) = self.held.get_or_insert_with(|| (number, self.store.shards[number].lock()));
+        let shard = self.lock(partition);
         if shard.table.part(partition).chore == Chore::Drop {
             shard.tidy(partition);
         }
         shard
     }
 
-    #[inline]
+    #[inline(always)]
+    fn lock(&mut self, partition: Partition) -> &mut Shard {
+        let number = partition.index() >> self.store.shard_shift;
+        if self.held.as_ref().is_none_or(|(held, _)| *held != number) {
+            self.release();
+        }
+        &mut self.held.get_or_insert_with(|| (number, self.store.shards[number].lock())).1
+    }
+
+    #[inline(never)]
     fn release(&mut self) {
         if let Some((_, mut shard)) = self.held.take() {
             self.lsn = self.lsn.max(std::mem::take(&mut shard.relied_on));
@@ -294,8 +299,8 @@ impl Access<'_> {
     #[inline]
     pub fn warm<'k>(&mut self, keys: impl Iterator<Item = &'k Key<'k>> + Clone) {
         if keys.clone().nth(1).is_some() {
-            keys.clone().for_each(|key| self.shard(key.partition()).table.prefetch_bucket(key));
-            keys.for_each(|key| self.shard(key.partition()).table.prefetch_record(key));
+            keys.clone().for_each(|key| self.lock(key.partition()).table.prefetch_bucket(key));
+            keys.for_each(|key| self.lock(key.partition()).table.prefetch_record(key));
         }
     }
 
