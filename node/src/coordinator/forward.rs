@@ -32,6 +32,9 @@ pub fn is_harmless(atomic: &Atomic) -> bool {
     matches!(atomic, Atomic::Read(get) if !get.may_win && get.create.is_none())
 }
 
+/// Whether each peer is fit to be sent commands.
+type Verdicts = SmallVec<[(roundel_ring::NodeId, bool); 4]>;
+
 /// The commands that went to one proposer.
 struct Parcel<'v> {
     /// `None` for this node.
@@ -84,22 +87,29 @@ impl Node {
 }
 
 impl<'v> Forwarding<'v, '_> {
-    fn proposer_of(&self, partition: Partition, now: u64) -> Option<&'v Peer> {
-        let is_willing = |peer: &Peer| {
-            peer.is_responsive(now, PASS_OVER_AFTER) && self.unwilling.iter().all(|other| other.node != peer.node)
+    /// Each peer is `judged` once for a batch, or one key's commands could go two ways and race.
+    fn proposer_of(&self, partition: Partition, now: u64, judged: &mut Verdicts) -> Option<&'v Peer> {
+        let mut is_willing = |peer: &Peer| {
+            if let Some(&(_, verdict)) = judged.iter().find(|(node, _)| *node == peer.node) {
+                return verdict;
+            }
+            let verdict =
+                peer.is_responsive(now, PASS_OVER_AFTER) && self.unwilling.iter().all(|other| other.node != peer.node);
+            judged.push((peer.node, verdict));
+            verdict
         };
         let mut candidates = self.view.proposers(partition).map(|target| self.view.target(target).peer.as_deref());
-        candidates.find(|peer| peer.is_none_or(is_willing)).flatten()
+        candidates.find(|peer| peer.is_none_or(&mut is_willing)).flatten()
     }
 
     fn send(&mut self, places: Vec<usize>) {
         let now = self.node.clock.uptime_micros();
         let mut sorted = SmallVec::<[(Parcel, Vec<u8>, Lanes); 3]>::new();
-        let room = places.len().min(64);
+        let (room, mut judged) = (places.len().min(64), Verdicts::new());
         for place in places {
             let (_, key, atomic) = &self.commands[place];
             let partition = Partition::of(key);
-            let peer = self.proposer_of(partition, now);
+            let peer = self.proposer_of(partition, now, &mut judged);
             let known = sorted.iter().position(|(parcel, ..)| parcel.peer.map(|p| p.node) == peer.map(|p| p.node));
             let which = known.unwrap_or_else(|| {
                 let mut body = Vec::with_capacity(size_of::<Lanes>() + 40 * room);

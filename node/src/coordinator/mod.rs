@@ -95,7 +95,8 @@ impl Node {
         let _in_rounds = loop {
             if let Some(unsynced) = self.run_solo(commands, outcomes) {
                 if let Some(unsynced) = unsynced {
-                    Box::pin(self.await_disk(unsynced, commands, &mut outcomes[first..])).await;
+                    let deadline = solo_deadline.unwrap_or_else(|| Deadline::from(Instant::now()));
+                    Box::pin(self.await_disk(unsynced, deadline, commands, &mut outcomes[first..])).await;
                 }
                 return;
             }

@@ -114,8 +114,12 @@ impl Proposer {
 
 impl Node {
     pub(crate) fn take_forward(&self, from: &Arc<Peer>, call: u64, body: Bytes) {
-        let is_willing = !self.stopping.load(Relaxed) && self.is_member();
-        if !(is_willing && self.queue_atomic(Some(from.clone()), call, body)) {
+        // A solo node's writes heed no promise, so it must run no round for a former member.
+        let gate = self.view_gate.read();
+        let is_willing = !self.stopping.load(Relaxed) && self.is_member() && !self.is_solo();
+        let is_queued = is_willing && self.queue_atomic(Some(from.clone()), call, body);
+        drop(gate);
+        if !is_queued {
             self.answer_call(from, call, Err(Rebuff::Unavailable));
         }
     }

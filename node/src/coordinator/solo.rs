@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 
 use super::plain::{plain_record, stored};
 use super::{Deadline, Values};
@@ -50,10 +50,13 @@ impl Node {
         (!self.is_solo()).then(|| self.driver.in_rounds.clone())
     }
 
-    /// Waits out what keeps a solo batch from running: a flush that is due, or too short a lease.
+    /// Waits out what keeps a solo batch from running: a flush that is due, a slow disk, or too short a lease.
     pub(super) async fn prepare_solo(&self, commands: usize, deadline: Deadline) -> Result<(), Cause> {
         let view = self.serving_view(deadline.ask).await?;
         view.slot.ok_or(Cause::NotJoined)?;
+        if self.is_backlogged(&view.store) {
+            timeout_at(deadline.ask, view.store.sync()).await.ok().and_then(Result::ok).ok_or(Cause::Overloaded)?;
+        }
         self.stamps(&view, commands, deadline.ask).await.map(drop)
     }
 
@@ -67,6 +70,9 @@ impl Node {
         let view = self.view().filter(|view| view.store.is_solo() && !self.is_flush_due(view))?;
         let store = &*view.store;
         let writes = commands.iter().filter(|command| may_write(command)).count();
+        if writes > 0 && self.is_backlogged(store) {
+            return None;
+        }
         let stamps = if writes == 0 { None } else { Some(self.clock.reserve(writes, view.slot?)?) };
         let mut solo = Solo { node: self, store, now: self.clock.now(), stamps, values: Values::new(commands.len()) };
         let keys: smallvec::SmallVec<[Key; 4]> =
@@ -100,8 +106,14 @@ impl Node {
         None
     }
 
-    pub(super) async fn await_disk(&self, unsynced: Unsynced, commands: &[Command<'_>], outcomes: &mut [Outcome]) {
-        let Err(cause) = unsynced.wait(Deadline::from(Instant::now())).await else { return };
+    pub(super) async fn await_disk(
+        &self,
+        unsynced: Unsynced,
+        deadline: Deadline,
+        commands: &[Command<'_>],
+        outcomes: &mut [Outcome],
+    ) {
+        let Err(cause) = unsynced.wait(deadline).await else { return };
         for (command, outcome) in
             commands.iter().zip(outcomes).filter(|(_, outcome)| !matches!(outcome, Outcome::Failed(_)))
         {

@@ -88,6 +88,10 @@ impl Node {
         if matches!(purpose, Purpose::Transfer | Purpose::Mend) {
             pull.take_promises(&partitions.iter().collect::<Vec<_>>()).await?;
         }
+        if purpose != Purpose::Repair {
+            // A flush since the digests may have hidden records from the listing.
+            pull.differing(&PartitionSet::default(), as_voter).await?;
+        }
         if *pull.taken > 0 || purpose != Purpose::Repair {
             view.store.sync().await.map_err(|_| Rebuff::Unavailable)?;
         }

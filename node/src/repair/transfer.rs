@@ -60,7 +60,7 @@ impl Node {
         let (merges, mut lot_size) = (moves.len(), FIRST_LOT);
         let mut progress = TransferProgress { total: new_copies(&moves), ..Default::default() };
         for turn in 0.. {
-            moves.retain(|moving| moving.needed > 0);
+            moves.retain_mut(|moving| self.has_donors_left(view, moving));
             progress.done = progress.total - new_copies(&moves);
             *self.transfer.lock() = (view.epoch(), progress);
             if moves.is_empty() {
@@ -77,7 +77,7 @@ impl Node {
                 progress.records += records;
                 for moving in moves.iter_mut().filter(|moving| partitions.contains(moving.partition)) {
                     moving.donors.retain(|peer| peer.node != *donor);
-                    moving.needed -= 1;
+                    moving.needed = moving.needed.saturating_sub(1);
                 }
             }
             if results.iter().all(Result::is_err) {
@@ -103,6 +103,18 @@ impl Node {
             }
         }
         lots
+    }
+
+    /// Once a majority is met, former owners that answer are still drawn on: a write at a weak
+    /// quorum may be on one of them alone.
+    fn has_donors_left(&self, view: &View, moving: &mut Move) -> bool {
+        if moving.needed == 0 {
+            let (now, target, partition) = (self.clock.uptime_micros(), view.map.target(), moving.partition);
+            let stays = |node| target.index_of(node).is_some_and(|at| target.replicas_of(partition).contains(&at));
+            let answers = |peer: &Peer| peer.is_up() && peer.is_responsive(now, DONOR_PATIENCE);
+            moving.donors.retain(|peer| !view.map.is_abandoned(partition) && !stays(peer.node) && answers(peer));
+        }
+        moving.needed > 0 || !moving.donors.is_empty()
     }
 
     fn moves(&self, view: &View) -> Vec<Move> {
