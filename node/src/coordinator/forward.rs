@@ -77,7 +77,7 @@ impl Node {
                 answer = forwarding.mailbox.next() => forwarding.take_answer(answer.tag.into(), answer.body),
                 () = &mut timer => {
                     let now = Instant::now();
-                    forwarding.check_on_proposers(now >= deadline.end);
+                    forwarding.check_on_proposers(now - start, now >= deadline.end);
                     timer.as_mut().reset(deadline.end.min(now + CHECK_EVERY));
                 }
             }
@@ -165,7 +165,7 @@ impl<'v> Forwarding<'v, '_> {
         }
     }
 
-    fn check_on_proposers(&mut self, is_too_late: bool) {
+    fn check_on_proposers(&mut self, waited: Duration, is_too_late: bool) {
         let now = self.node.clock.uptime_micros();
         for tag in 0..self.parcels.len() {
             let Parcel { peer, places } = &self.parcels[tag];
@@ -177,8 +177,11 @@ impl<'v> Forwarding<'v, '_> {
             if is_too_late || silence > GIVE_UP_AFTER {
                 let places = std::mem::take(&mut self.parcels[tag].places);
                 self.give_up(&places, Failure::Unknown(Cause::ProposerSilent));
-            } else if peer.is_some() && places.iter().all(|&place| is_harmless(&self.commands[place].2)) {
-                // Reads need not wait to find out what became of the message.
+            } else if peer.is_some()
+                && (silence > PASS_OVER_AFTER / 2 || waited > GIVE_UP_AFTER * (1 + self.unwilling.len() as u32))
+                && places.iter().all(|&place| is_harmless(&self.commands[place].2))
+            {
+                // Reads are safe to repeat. Leaving a live proposer any sooner would only start a rival round.
                 self.send_elsewhere(tag);
             }
         }

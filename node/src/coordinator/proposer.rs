@@ -45,16 +45,21 @@ struct Queue {
     waiting: VecDeque<Request>,
     bytes: usize,
     in_flight: Lanes,
-    /// The epoch in which each wave in flight began.
+    /// The epoch in which each round in flight began.
     epochs: Vec<Epoch>,
 }
 
-impl Queue {
-    fn end_wave(&mut self, lanes: Lanes, epoch: Epoch) {
-        self.in_flight &= !lanes;
-        if let Some(place) = self.epochs.iter().position(|&began| began == epoch) {
-            self.epochs.swap_remove(place);
+/// Counts a round as in flight under its epoch until it is dropped.
+pub struct RoundInFlight<'a>(&'a Proposer, Epoch);
+
+impl Drop for RoundInFlight<'_> {
+    fn drop(&mut self) {
+        let mut queue = self.0.queue.lock();
+        if let Some(place) = queue.epochs.iter().position(|&began| began == self.1) {
+            queue.epochs.swap_remove(place);
         }
+        drop(queue);
+        self.0.wave_ended.notify_waiters();
     }
 }
 
@@ -96,7 +101,13 @@ impl Proposer {
         self.until(|| self.is_idle()).await;
     }
 
-    /// Resolves when every wave that began before `epoch` has ended.
+    pub fn begin_round(&self, epoch: Epoch) -> RoundInFlight<'_> {
+        self.queue.lock().epochs.push(epoch);
+        RoundInFlight(self, epoch)
+    }
+
+    /// Resolves when every round that began before `epoch` has ended. Whole waves must not be waited
+    /// for: two nodes' waves that each wait for the other's handover would both run out of time.
     pub async fn drained_before(&self, epoch: Epoch) {
         self.until(|| self.queue.lock().epochs.iter().all(|&began| began >= epoch)).await;
     }
@@ -146,11 +157,10 @@ impl Node {
         loop {
             self.proposer.wake.notified().await;
             while let Some((requests, lanes)) = self.proposer.next_wave() {
-                let (node, epoch) = (self.clone(), self.epoch());
-                self.proposer.queue.lock().epochs.push(epoch);
+                let node = self.clone();
                 self.tasks.spawn(async move {
                     node.run_wave(&requests).await;
-                    node.proposer.queue.lock().end_wave(lanes, epoch);
+                    node.proposer.queue.lock().in_flight &= !lanes;
                     node.proposer.wake.notify_one();
                     node.proposer.wave_ended.notify_waiters();
                 });

@@ -151,6 +151,7 @@ impl<'a> Wave<'a> {
             let partitions = self.subjects.iter().map(|subject| subject.key.partition()).collect();
             Box::pin(node.await_handover(view, partitions)).await;
         }
+        let _in_flight = node.proposer.begin_round(view.epoch());
         let ballot = node.stamps(view, 1, self.deadline.ask).await?.draw();
         let open: Vec<usize> = (0..self.subjects.len()).filter(|&subject| self.subjects[subject].is_open).collect();
         node.events.add(Event::AtomicRound, open.len());
