@@ -401,7 +401,7 @@ fn long_value_cost(length: usize) -> u64 {
 }
 
 /// Starts loading the cache line of `target` without waiting for it, so that a batch's misses
-/// overlap. The gain is in docs/performance.md.
+/// overlap. Waiting for them is the largest single cost of a batched get.
 #[inline(always)]
 #[allow(unsafe_code)]
 fn prefetch<T>(target: &T) {

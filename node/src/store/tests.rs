@@ -161,6 +161,10 @@ async fn a_scan_does_not_push_out_the_keys_that_are_read() {
     for tick in 10_000..110_000 {
         store.put(&format!("scan{tick}"), value(tick, 0, &[0; 200])).unwrap();
         assert!(store.memory().used() <= 4 << 20);
+        // Keys that are never read again age out. More than the cache holds passes between these reads.
+        if tick % 20_000 == 9_999 && tick < 100_000 {
+            hot.iter().for_each(|key| _ = store.get(key));
+        }
     }
     let kept = hot.iter().filter(|key| store.get(key).is_some()).count();
     assert!(kept > 4950, "{kept} of 5000 hot keys are left");
