@@ -4,7 +4,10 @@
 //! them. What happens to single messages on a working link is up to [`Meddler`].
 
 use std::collections::{BTreeMap, VecDeque};
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,7 +15,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, MutexGuard};
 use roundel::host::{FrameReceiver, FrameSender, Link, Network, NetworkError};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::meddler::{Meddler, Parcel};
 use super::{Dice, Process};
@@ -20,6 +23,7 @@ use super::{Dice, Process};
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 const REDIAL: Duration = Duration::from_millis(300);
+const NEVER: Duration = Duration::from_secs(86_400);
 /// Bytes in flight beyond which a sender waits.
 const WINDOW: usize = 8 << 20;
 
@@ -61,7 +65,17 @@ struct Pipe {
     bytes: usize,
     /// When the last frame that keeps its place in line arrives.
     tail: Instant,
-    changed: Arc<Notify>,
+    /// Wakes the receiver when the first frame is due. The sender sets it, which spares the receiver a step.
+    alarm: Pin<Box<Sleep>>,
+    receiver: Option<Waker>,
+    drained: Arc<Notify>,
+}
+
+impl Pipe {
+    fn wake(&mut self) {
+        self.receiver.take().into_iter().for_each(Waker::wake);
+        self.drained.notify_waiters();
+    }
 }
 
 impl Fabric {
@@ -91,7 +105,7 @@ impl Fabric {
     pub fn heal(&self) {
         let mut wires = self.wires();
         wires.cuts.clear();
-        wires.pipes.values().for_each(|pipe| pipe.changed.notify_waiters());
+        wires.pipes.values_mut().for_each(Pipe::wake);
     }
 
     /// After `delay`, breaks those of today's links whose `(from, to)` are then `doomed`.
@@ -125,12 +139,15 @@ impl Wires {
         pipe.tail = pipe.tail.max(Instant::now() + self.meddler.latency());
         pipe.bytes += frame.as_ref().map_or(0, Bytes::len);
         self.next_id += 2;
-        pipe.frames.insert((pipe.tail + detour, self.next_id), frame);
-        pipe.changed.notify_waiters();
+        let due = pipe.tail + detour;
+        pipe.frames.insert((due, self.next_id), frame);
+        if due < pipe.alarm.deadline() {
+            pipe.alarm.as_mut().reset(due);
+        }
     }
 
     fn break_link(&mut self, id: u64) {
-        [id, id ^ 1].iter().filter_map(|id| self.pipes.remove(id)).for_each(|pipe| pipe.changed.notify_waiters());
+        [id, id ^ 1].iter().filter_map(|id| self.pipes.remove(id)).for_each(|mut pipe| pipe.wake());
     }
 
     /// Who would answer `host` at `address` just now.
@@ -147,10 +164,9 @@ impl Port {
         let id = wires.next_id;
         wires.next_id += 2;
         let [near, far] = [(id, self, other), (id ^ 1, other, self)].map(|(id, port, peer)| {
-            let (frames, changed) = Default::default();
-            wires
-                .pipes
-                .insert(id, Pipe { from: port.host, to: peer.host, frames, bytes: 0, tail: Instant::now(), changed });
+            let (frames, bytes, receiver, drained) = Default::default();
+            let (from, to, tail, alarm) = (port.host, peer.host, Instant::now(), Box::pin(sleep(NEVER)));
+            wires.pipes.insert(id, Pipe { from, to, frames, bytes, tail, alarm, receiver, drained });
             let end = Arc::new(End { fabric: self.fabric.clone(), outgoing: id, process: port.process.clone() });
             Link { sender: Box::new(Half(end.clone())), receiver: Box::new(Half(end)), remote: peer.address.clone() }
         });
@@ -229,7 +245,7 @@ impl FrameSender for Half {
                         parcels.into_iter().for_each(|parcel| wires.deliver(parcel));
                         return Ok(());
                     }
-                    pipe.changed.clone().notified_owned()
+                    pipe.drained.clone().notified_owned()
                 };
                 drained.await;
             }
@@ -240,29 +256,26 @@ impl FrameSender for Half {
 impl FrameReceiver for Half {
     fn receive(&mut self) -> BoxFuture<'_, Result<Bytes, NetworkError>> {
         let (fabric, incoming) = (&self.0.fabric, self.0.outgoing ^ 1);
-        Box::pin(async move {
-            loop {
-                let (due, changed) = {
-                    let wires = &mut *fabric.wires();
-                    let pipe = wires.pipes.get_mut(&incoming).ok_or_else(closed)?;
-                    let first = pipe.frames.first_entry().filter(|_| !wires.cuts.contains_key(&(pipe.from, pipe.to)));
-                    let due = first.as_ref().map(|first| first.key().0);
-                    if let Some(first) = first.filter(|first| first.key().0 <= Instant::now()) {
-                        let Some(frame) = first.remove() else {
-                            wires.break_link(incoming);
-                            return Err(closed());
-                        };
-                        pipe.bytes -= frame.len();
-                        pipe.changed.notify_waiters();
-                        return Ok(frame);
-                    }
-                    (due, pipe.changed.clone().notified_owned())
-                };
-                match due {
-                    Some(due) => drop(timeout_at(due, changed).await),
-                    None => changed.await,
-                }
+        Box::pin(poll_fn(move |context| {
+            let (wires, now) = (&mut *fabric.wires(), Instant::now());
+            let pipe = wires.pipes.get_mut(&incoming).ok_or_else(closed)?;
+            let first = pipe.frames.first_entry().filter(|_| !wires.cuts.contains_key(&(pipe.from, pipe.to)));
+            let due = first.as_ref().map_or(now + NEVER, |first| first.key().0);
+            let Some(first) = first.filter(|_| due <= now) else {
+                pipe.receiver.get_or_insert_with(|| context.waker().clone()).clone_from(context.waker());
+                pipe.alarm.as_mut().reset(due);
+                ready!(pipe.alarm.as_mut().poll(context));
+                unreachable!("the alarm is set for later");
+            };
+            let Some(frame) = first.remove() else {
+                wires.break_link(incoming);
+                return Poll::Ready(Err(closed()));
+            };
+            if pipe.bytes >= WINDOW {
+                pipe.drained.notify_waiters();
             }
-        })
+            pipe.bytes -= frame.len();
+            Poll::Ready(Ok(frame))
+        }))
     }
 }
