@@ -1,7 +1,8 @@
 //! The cluster's time, and the stamps drawn from it.
 //!
 //! Time is the median of the members' wall clocks, so that one wrong clock among three expires
-//! nothing. It never decides order: a stamp only has to exceed those that its issuer has seen.
+//! nothing. Between two clocks that differ, the time that was last agreed on breaks the tie. Time
+//! never decides order: a stamp only has to exceed those that its issuer has seen.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -19,12 +20,14 @@ use crate::command::UnixSeconds;
 const TICK_ZERO_MICROS: i64 = 1_735_689_600_000_000;
 const LAST_TIMED_TICK: i64 = 1 << 52;
 pub const TICKS_PER_SECOND: u64 = 2_000_000;
+/// Clocks this close to each other agree.
+const TOLERANCE_MICROS: i64 = 1_000_000;
 
 /// What a node tells its peers about the time.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct TimeReport {
     wall_micros: i64,
-    /// Its median, if that rests on three clocks or more.
+    /// The agreed time, if it knows that.
     cluster_micros: Option<i64>,
 }
 
@@ -33,8 +36,36 @@ pub struct TimeReport {
 struct Samples {
     own: i64,
     peers: BTreeMap<NodeId, i64>,
-    /// A peer's median. It breaks the tie for a node that has heard only one other clock.
-    hearsay: Option<i64>,
+    /// The other members, sorted, once there is a map. Only their clocks count.
+    members: Option<Vec<NodeId>>,
+    /// A time that no single wrong clock can have led to, found here or by a peer.
+    agreed: Option<i64>,
+    /// A Unix time that was agreed on before this process began. A clock that shows less is wrong.
+    passed: Option<i64>,
+}
+
+impl Samples {
+    fn counts(&self, peer: NodeId) -> bool {
+        self.members.as_ref().is_none_or(|members| members.binary_search(&peer).is_ok())
+    }
+
+    /// The cluster's time, given the sorted `offsets` of the clocks that count.
+    fn judge(&mut self, offsets: &[i64], uptime: i64) -> i64 {
+        // Of two middle clocks take the earlier: expiring late loses nothing.
+        let median = offsets[(offsets.len() - 1) / 2];
+        let is_behind = |offset: i64| self.passed > Some(offset.saturating_add(uptime + TOLERANCE_MICROS));
+        let agreed = match (offsets, self.agreed) {
+            ([_], _) if self.members.as_ref().is_some_and(Vec::is_empty) => median,
+            ([_], agreed) => return agreed.unwrap_or(median),
+            (&[early, late], _) if late.saturating_sub(early) <= TOLERANCE_MICROS => early,
+            (&[early, late], Some(agreed)) => return agreed.clamp(early, late),
+            (&[early, late], None) if is_behind(early) && !is_behind(late) => late,
+            // Either could be the wrong one.
+            ([_, _], None) => return median,
+            _ => median,
+        };
+        *self.agreed.insert(agreed)
+    }
 }
 
 pub struct Clock {
@@ -113,7 +144,17 @@ impl Clock {
 
     pub fn report(&self) -> TimeReport {
         let wall_micros = self.samples.lock().own.saturating_add(self.uptime_micros() as i64);
-        TimeReport { wall_micros, cluster_micros: (self.clocks_heard() >= 3).then(|| self.unix_micros()) }
+        TimeReport { wall_micros, cluster_micros: self.agreed_micros() }
+    }
+
+    /// The Unix time, if it is proof against one wrong clock.
+    pub fn agreed_micros(&self) -> Option<i64> {
+        self.samples.lock().agreed.map(|offset| offset.saturating_add(self.uptime_micros() as i64))
+    }
+
+    /// Takes what [`Self::agreed_micros`] gave before a restart.
+    pub fn recall(&self, agreed_micros: Option<i64>) {
+        self.revise(|samples, _| samples.passed = agreed_micros);
     }
 
     pub fn sample_own(&self, wall: Duration) {
@@ -123,25 +164,29 @@ impl Clock {
     pub fn sample_peer(&self, peer: NodeId, report: TimeReport) {
         self.revise(|samples, uptime| {
             samples.peers.insert(peer, report.wall_micros.saturating_sub(uptime));
-            samples.hearsay = report.cluster_micros.map(|micros| micros.saturating_sub(uptime)).or(samples.hearsay);
+            // The later of the two, because a report that was slow to come can only be behind.
+            let hearsay = report.cluster_micros.filter(|_| samples.counts(peer));
+            samples.agreed = samples.agreed.max(hearsay.map(|micros| micros.saturating_sub(uptime)));
         });
     }
 
-    pub fn forget_peers(&self, keep: impl Fn(NodeId) -> bool) {
-        self.revise(|samples, _| samples.peers.retain(|&peer, _| keep(peer)));
+    /// Says whose clocks count besides ours.
+    pub fn set_members(&self, mut others: Vec<NodeId>) {
+        others.sort_unstable();
+        self.revise(|samples, _| {
+            samples.peers.retain(|peer, _| others.binary_search(peer).is_ok());
+            samples.members = Some(others);
+        });
     }
 
     fn revise(&self, change: impl FnOnce(&mut Samples, i64)) {
-        let mut samples = self.samples.lock();
-        change(&mut samples, self.uptime_micros() as i64);
-        let mut offsets: Vec<i64> = samples.peers.values().copied().chain([samples.own]).collect();
-        self.clocks_heard.store(offsets.len(), Relaxed);
-        if offsets.len() == 2 {
-            offsets.extend(samples.hearsay);
-        }
+        let (mut samples, uptime) = (self.samples.lock(), self.uptime_micros() as i64);
+        change(&mut samples, uptime);
+        let peers = samples.peers.iter().filter(|&(&peer, _)| samples.counts(peer));
+        let mut offsets: Vec<i64> = peers.map(|(_, &offset)| offset).chain([samples.own]).collect();
         offsets.sort_unstable();
-        // Of two middle clocks take the earlier: expiring late loses nothing.
-        self.median_offset.store(offsets[(offsets.len() - 1) / 2], Relaxed);
+        self.clocks_heard.store(offsets.len(), Relaxed);
+        self.median_offset.store(samples.judge(&offsets, uptime), Relaxed);
     }
 
     /// No stamp that this node has issued, stored or been shown is higher.

@@ -89,6 +89,7 @@ impl Node {
                 (saved.map, saved.vote) = (Some(map.clone()), Default::default());
                 saved.admitted = me.map(|me| me.life).filter(|&life| life == store.life).or(saved.admitted);
                 saved.contacts = self.peers.contacts();
+                self.note_time(saved);
             };
             if let Err(error) = kept.update(adopt).await {
                 tracing::error!("the cluster map was not saved, so this node cannot vote: {error}");
@@ -135,7 +136,9 @@ impl Node {
             view.parting_slot = old.as_ref().and_then(|old| old.issuer());
         }
         self.clock.observe(map.purge.fence);
-        self.clock.forget_peers(|node| map.member(node).is_some());
+        // A machine that came back under a new id must not have its clock counted twice.
+        let others = map.members().filter(|member| member.node != self.id && !map.is_replaced(member));
+        self.clock.set_members(others.map(|member| member.node).collect());
 
         let gate = self.view_gate.write();
         store.set_purge(&map.purge);

@@ -111,6 +111,10 @@ impl Node {
         &self.events
     }
 
+    pub fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
     pub fn store(&self) -> Arc<Store> {
         self.store.lock().clone()
     }

@@ -35,6 +35,9 @@ pub struct Saved {
     /// On the map after `map`.
     pub vote: MapVote,
     pub leased_until: u64,
+    /// A Unix time that the members agreed had come.
+    #[serde(default)]
+    pub agreed_micros: Option<i64>,
     /// The log's tail was cut, and the node has yet to merge from its peers.
     pub mending: bool,
     /// Only a first guess at where the others are.
@@ -79,6 +82,7 @@ impl Keeper {
                 map: None,
                 vote: MapVote::default(),
                 leased_until: 0,
+                agreed_micros: None,
                 mending: false,
                 contacts: Vec::new(),
             },
@@ -102,6 +106,11 @@ impl Keeper {
 }
 
 impl Node {
+    /// It rides on saves that are needed anyway, so that an idle node leaves its disk alone.
+    pub(crate) fn note_time(&self, saved: &mut Saved) {
+        saved.agreed_micros = self.clock.agreed_micros().or(saved.agreed_micros);
+    }
+
     /// Fresh stamps, above all that this node has seen, which no restart will issue again.
     #[inline]
     pub(crate) async fn stamps(&self, view: &View, count: usize, deadline: Instant) -> Result<Stamps, Cause> {
@@ -128,7 +137,11 @@ impl Node {
             let mut kept = self.keeper.lock().await;
             if is_short() {
                 let until = self.clock.next_tick() + needed + LEASE;
-                kept.update(|saved| saved.leased_until = until).await.map_err(|_| Cause::DiskFull)?;
+                let renew = |saved: &mut Saved| {
+                    saved.leased_until = until;
+                    self.note_time(saved);
+                };
+                kept.update(renew).await.map_err(|_| Cause::DiskFull)?;
                 self.clock.extend_lease(until);
             }
         }

@@ -67,6 +67,7 @@ impl Node {
         mut random: Xoshiro256PlusPlus,
     ) -> (Arc<Self>, crate::membership::GossipInputs) {
         let clock = Arc::new(Clock::new(host.machine.wall_clock(), saved.leased_until));
+        clock.recall(saved.agreed_micros);
         let events = Arc::<Events>::default();
         let hasher = KeyHasher::new(&mut random);
         // Stands in until there is a map. No map has a place for life zero.

@@ -82,7 +82,7 @@ impl Node {
             return self.send_time(link, Kind::Pong);
         }
         // A pong that was held up would make the peer's clock look slow.
-        if let Some(time) = wire::unpack(message.body).filter(|_| !link.is_stalled()) {
+        if let Some(time) = wire::unpack(message.body).filter(|_| link.is_prompt(self.clock.uptime_micros())) {
             self.clock.sample_peer(peer.node, time);
         }
         link.awaiting_pong.store(false, Relaxed);

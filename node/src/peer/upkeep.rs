@@ -22,6 +22,13 @@ const DEAD_AFTER: u64 = 8 * SECOND;
 const SPARE_FOR: u64 = 3 * SECOND;
 const REDIAL_AFTER: u64 = SECOND / 2;
 
+impl Link {
+    /// Whether a pong that comes now answers a recent ping.
+    pub(super) fn is_prompt(&self, now: u64) -> bool {
+        self.awaiting_pong.load(Relaxed) && now.saturating_sub(self.last_ping.load(Relaxed)) <= STALLED_AFTER
+    }
+}
+
 impl Node {
     pub(crate) async fn keep_links(self: Arc<Self>) {
         let mut last_tick = self.clock.uptime_micros();

@@ -15,6 +15,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -54,6 +55,8 @@ struct Operation {
     ended: Moment,
     /// The request on this key just before it in the same pipeline.
     follows: Option<Ticket>,
+    /// It may find an item that should have expired.
+    may_lag: bool,
 }
 
 #[derive(Default)]
@@ -92,7 +95,8 @@ impl History {
         let (ticket, began) = (Ticket(recorded.operations.len()), recorded.moment(now));
         let (client, key) = (client.to_owned(), (request != Request::Flush).then(|| key.to_owned()));
         let reply = Reply::Unknown;
-        recorded.operations.push(Operation { ticket, client, key, request, reply, began, ended: began, follows: None });
+        let (ended, follows, may_lag) = (began, None, false);
+        recorded.operations.push(Operation { ticket, client, key, request, reply, began, ended, follows, may_lag });
         ticket
     }
 
@@ -110,6 +114,14 @@ impl History {
         let ended = recorded.moment(now);
         let operation = &mut recorded.operations[ticket.0];
         (operation.reply, operation.ended) = (reply, ended);
+    }
+
+    /// Lets the requests that could have run during `span` find items past their expiry. None may expire early.
+    pub fn allow_late_expiry(&self, span: Range<Duration>) {
+        for operation in &mut self.0.lock().operations {
+            let is_over = operation.reply != Reply::Unknown && operation.ended.time < span.start;
+            operation.may_lag |= !span.is_empty() && !is_over && operation.began.time <= span.end;
+        }
     }
 
     /// How many requests got a reply that `counts`.

@@ -195,7 +195,7 @@ impl<'a> Search<'a> {
         let Allowances { eviction, clock_error } = self.allowances;
         let expiry = position.state.as_ref().map(|item| item.expiry).filter(|&expiry| expiry != 0);
         let expired_by = |time| expiry.is_some_and(|expiry| Duration::from_secs(expiry.into()) <= time);
-        let may_stay = !expired_by(operation.began.time.saturating_sub(clock_error));
+        let may_stay = operation.may_lag || !expired_by(operation.began.time.saturating_sub(clock_error));
         let may_go = eviction || expired_by(self.answered[position.next].ended.time + clock_error);
         let step = |state| self.model.step(state, &operation.request, &operation.reply);
         let kept = may_stay.then(|| step(&position.state));

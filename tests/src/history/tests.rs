@@ -62,6 +62,17 @@ fn an_item_expires_neither_early_nor_late() {
 }
 
 #[test]
+fn late_expiry_is_allowed_only_when_it_is_said_to_be() {
+    let steps =
+        [(Request::Set { value: "a".into(), expiry: 1 }, STORED), (Request::Get, hit("a")), (Request::Get, hit("a"))];
+    for (until, is_accepted) in [(1, false), (2, true)] {
+        let history = in_turn(&steps);
+        history.allow_late_expiry(Duration::ZERO..Duration::from_secs(until));
+        assert_eq!(history.check(Allowances::default()).is_ok(), is_accepted);
+    }
+}
+
+#[test]
 fn a_token_serves_once_and_never_repeats() {
     let cas = Request::Cas { value: "b".into(), expiry: 0, token: 5 };
     let first = (set("a"), Reply::Stored(Some(5)));

@@ -37,6 +37,7 @@ impl Default for Weather {
 pub struct Traffic {
     kinds: Vec<Kind>,
     answers: bool,
+    decisions: bool,
     from: Vec<String>,
     to: Vec<String>,
 }
@@ -53,6 +54,11 @@ impl Traffic {
     /// The answers to calls of this kind.
     pub fn answers_to(kind: Kind) -> Self {
         Self { answers: true, ..Self::of(kind) }
+    }
+
+    /// The notices by which a proposer says that a map has been decided.
+    pub fn map_decisions() -> Self {
+        Self { decisions: true, ..Self::all() }
     }
 
     pub fn or(mut self, kind: Kind) -> Self {
@@ -76,6 +82,7 @@ impl Traffic {
         let kind = if self.answers { label.answers } else { Some(label.kind) };
         let allows = |chosen: &[String], host: HostId| chosen.is_empty() || chosen.contains(&names[host]);
         (self.kinds.is_empty() || kind.is_some_and(|kind| self.kinds.contains(&kind)))
+            && (label.is_decision || !self.decisions)
             && allows(&self.from, label.from)
             && allows(&self.to, label.to)
     }
@@ -88,6 +95,7 @@ struct Label {
     kind: Kind,
     /// The kind of the call that it answers.
     answers: Option<Kind>,
+    is_decision: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,6 +104,8 @@ pub enum Fate {
     /// Kept until the rule is lifted, and lost if its link breaks first.
     Hold,
     Delay(Duration),
+    /// Dropped, and from then on the rule drops all that its sender sends.
+    LastWord,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -178,6 +188,7 @@ impl Meddler {
                 rule.caught += 1;
                 match rule.fate {
                     Fate::Drop => {}
+                    Fate::LastWord => (rule.traffic, rule.fate) = (Traffic::all().from(&self.names[from]), Fate::Drop),
                     Fate::Hold => rule.held.push(alone(Duration::ZERO)),
                     Fate::Delay(delay) => parcels.push(alone(delay)),
                 }
@@ -206,12 +217,14 @@ impl Meddler {
     }
 
     fn label(&mut self, from: HostId, to: HostId, message: &Message) -> Label {
-        let wire::Header { kind, call, .. } = message.unwrapped().header;
+        let Message { header: wire::Header { kind, call, .. }, body } = message.unwrapped();
+        // A map of one entry, named for the request.
+        let is_decision = kind == Kind::Control && body.starts_with(b"\x81\xa7Decided");
         let recent = &mut self.calls[xxhash_rust::xxh3::xxh3_64(&call.to_le_bytes()) as usize % RECENT_CALLS];
         let is_answer = matches!(kind, Kind::Reply | Kind::Stale | Kind::Unavailable);
         if !is_answer && call != 0 {
             *recent = (call, kind);
         }
-        Label { from, to, kind, answers: (is_answer && recent.0 == call).then_some(recent.1) }
+        Label { from, to, kind, answers: (is_answer && recent.0 == call).then_some(recent.1), is_decision }
     }
 }

@@ -18,6 +18,7 @@ mod process;
 pub mod random;
 
 use std::any::Any;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -52,6 +53,8 @@ struct World {
     /// Of the processes that have ended.
     past: Mutex<Tally>,
     panics: Mutex<Vec<String>>,
+    /// For each start of a node, the Unix times until it first knew an agreed time.
+    doubts: Mutex<Vec<Range<Duration>>>,
 }
 
 impl Sim {
@@ -67,10 +70,10 @@ impl Sim {
     /// No machines yet: see [`add_machine`](Self::add_machine) and [`join`](Self::join).
     pub fn empty(seed: u64, settings: Settings) -> Self {
         let dice = Dice::new(seed);
-        let (machines, history, past, panics) = Default::default();
+        let (machines, history, past, panics, doubts) = Default::default();
         let fabric = Fabric::new(dice.fork());
-        let sim =
-            Self(Arc::new(World { dice, began: Instant::now(), fabric, settings, machines, history, past, panics }));
+        let began = Instant::now();
+        let sim = Self(Arc::new(World { dice, began, fabric, settings, machines, history, past, panics, doubts }));
         show_logs(sim.0.began);
         sim
     }

@@ -104,6 +104,7 @@ impl Sim {
             let ending = match Node::start(settings, host).await {
                 Ok(node) => {
                     sim.machine(&name).node = Some(node.clone());
+                    tokio::spawn(sim.clone().watch_doubt(node.clone(), sim.machine(&name).process.clone()));
                     let ending = node.ended().await;
                     node.shut_down().await;
                     ending

@@ -11,7 +11,7 @@ use roundel::node::{Ending, Node};
 use roundel_ring::{ClusterMap, Partition, Ring};
 use tokio::time::{Instant, sleep};
 
-use super::{Sim, Traffic};
+use super::{Process, Sim, Traffic};
 use crate::history::Allowances;
 
 /// Simulated time after which a wait fails the test.
@@ -180,6 +180,26 @@ impl Sim {
                 Err(format!("replicas of {partition:?} differ"))
             }
         })
+    }
+
+    pub(super) async fn watch_doubt(self, node: Arc<Node>, process: Process) {
+        let place = {
+            let mut doubts = self.0.doubts.lock();
+            doubts.push(self.unix_time()..Duration::MAX);
+            doubts.len() - 1
+        };
+        while !process.is_dead() && node.clock().agreed_micros().is_none() {
+            sleep(Duration::from_millis(25)).await;
+        }
+        self.0.doubts.lock()[place].end = self.unix_time();
+    }
+
+    /// Allows for the one case that no node can decide: since it started it has heard only two
+    /// clocks, they differ, and either could be right. It takes the earlier, which may be the slow one.
+    pub fn excuse_doubts_after(&self, clock_set_back: Duration) {
+        for doubt in self.0.doubts.lock().iter() {
+            self.history().allow_late_expiry(doubt.start.max(clock_set_back)..doubt.end);
+        }
     }
 
     /// Checks all that recording clients were told, allowing no eviction and a second of clock error.

@@ -1,6 +1,8 @@
 //! Tests on the seeded simulator, one module for each topic.
 
+mod alone;
 mod atomics;
+mod clocks;
 mod found;
 mod log;
 mod membership;

@@ -72,6 +72,7 @@ async fn play(sim: &Sim, plan: &Plan, dice: &Dice) -> Run {
             assert!(matches!(client.get(&key).await, Ok(Some(_))), "the weak write of {key} was lost");
         }
     }
+    nemesis.set_back.get().inspect(|&&since| sim.excuse_doubts_after(since));
     sim.assert_linearizable_allowing(Allowances { eviction, clock_error: CLOCK_ERROR });
     tally.add("replies", sim.history().count(|reply| !matches!(reply, Reply::Unknown | Reply::NotApplied)) as u64);
     tally.add("replies_unknown", sim.history().count(|reply| *reply == Reply::Unknown) as u64);

@@ -3,6 +3,7 @@
 //! It holds back only where the promises end: one disk is lost at a time, and one clock is wild.
 
 use std::pin::Pin;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -25,6 +26,8 @@ pub const NAMES: [&str; 7] = ["ash", "birch", "cedar", "elm", "fir", "oak", "yew
 /// The most that a clock is wrong unless it is the wild one.
 const SKEW_MILLIS: i64 = 150;
 
+const DESERTION: Duration = Duration::from_secs(38);
+
 pub fn add_node(sim: &Sim, name: &str, dice: &Dice) {
     sim.add_machine(name);
     sim.skew_clock(name, dice.roll(0..=2 * SKEW_MILLIS as u64) as i64 - SKEW_MILLIS);
@@ -37,6 +40,8 @@ pub struct Nemesis<'a> {
     plan: &'a Plan,
     dice: Dice,
     wild_clock: String,
+    /// When it was first set back.
+    pub set_back: OnceLock<Duration>,
     /// The last replica whose data was put at risk. No other is until the ring is rid of it.
     lost: Mutex<Option<Life>>,
     stopping: Mutex<Vec<String>>,
@@ -48,6 +53,7 @@ impl<'a> Nemesis<'a> {
             sim,
             plan,
             wild_clock: dice.pick(&sim.names()),
+            set_back: OnceLock::new(),
             dice,
             lost: Mutex::default(),
             stopping: Mutex::default(),
@@ -107,6 +113,13 @@ impl<'a> Nemesis<'a> {
         match fault {
             Fault::Weather => sim.set_weather(self.weather()),
             Fault::Censor => self.censor(name).await,
+            Fault::Secrecy => {
+                let rule = sim.meddle(Traffic::map_decisions(), Fate::LastWord);
+                self.outage().await;
+                self.outage().await;
+                info!("lifting a rule on map decisions");
+                rule.lift();
+            }
             Fault::Partition | Fault::Cut => {
                 match (fault, self.victim()) {
                     (Fault::Partition, other) if dice.chance(0.5) => sim.partition(&[name, &other]),
@@ -150,6 +163,9 @@ impl<'a> Nemesis<'a> {
             Fault::WildClock => {
                 let millis = dice.pick(&[0, 5000, 3_600_000, 400 * 86_400_000]) * dice.pick(&[-1, 1]);
                 sim.skew_clock(&self.wild_clock, millis);
+                if millis < 0 {
+                    self.set_back.get_or_init(|| sim.unix_time());
+                }
             }
             Fault::SlowDisk | Fault::FullDisk => {
                 info!("{name} has a {fault:?}");
@@ -169,7 +185,11 @@ impl<'a> Nemesis<'a> {
                 self.come_back(name).await;
             }
             Fault::Join if sim.names().len() < NAMES.len().min(self.plan.nodes + 2) => {
-                add_node(sim, NAMES[sim.names().len()], dice);
+                let newcomer = NAMES[sim.names().len()];
+                add_node(sim, newcomer, dice);
+                if self.plan.length > DESERTION && dice.chance(0.5) {
+                    self.desert(newcomer).await;
+                }
             }
             Fault::Leave if self.plan.fragile || self.members() > 3 => self.change(Change::Leave(name.into())).await,
             Fault::Reshape if dice.chance(0.5) && !self.plan.fragile => {
@@ -180,6 +200,17 @@ impl<'a> Nemesis<'a> {
             }
             Fault::Restart | Fault::LostDisk | Fault::Remove | Fault::Join | Fault::Leave => {}
         }
+    }
+
+    /// Crashes a newcomer in the middle of its join, for so long that the join is undone.
+    async fn desert(&self, name: &str) {
+        let is_joining = || self.sim.map().is_some_and(|map| map.target().named(name).is_some());
+        for _ in (0..500).take_while(|_| !is_joining()) {
+            sleep(Duration::from_millis(2)).await;
+        }
+        self.sim.crash(name);
+        sleep(DESERTION).await;
+        self.revive(name);
     }
 
     fn weather(&self) -> Weather {

@@ -12,6 +12,8 @@ pub enum Fault {
     Weather,
     /// One kind of message is dropped, held or delayed.
     Censor,
+    /// A node falls silent just as it learns that its proposal is the next map.
+    Secrecy,
     Partition,
     /// One-way and partial cuts.
     Cut,
@@ -34,9 +36,10 @@ pub enum Fault {
 }
 
 impl Fault {
-    const ALL: [Self; 17] = [
+    const ALL: [Self; 18] = [
         Self::Weather,
         Self::Censor,
+        Self::Secrecy,
         Self::Partition,
         Self::Cut,
         Self::BrokenLinks,

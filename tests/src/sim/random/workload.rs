@@ -11,13 +11,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use roundel::command::Failure;
+use roundel::peer::wire::Kind;
 use roundel::settings::Quorum;
 use roundel_ring::{ClusterMap, Epoch};
 use tokio::time::{Instant, sleep};
 
 use super::Plan;
 use crate::history::{Reply, Request, Seen};
-use crate::sim::{Client, Dice, Sim};
+use crate::sim::{Client, Dice, Sim, Traffic};
 
 /// The busiest key changes this often, so that the others rest long enough to expire and be purged.
 const SEASON: Duration = Duration::from_millis(1500);
@@ -71,6 +72,7 @@ impl<'a> Workload<'a> {
             for _ in 0..self.dice.roll(1..=4) {
                 match self.dice.below(100) {
                     _ if self.is_over() => break,
+                    0 if self.plan.flushes && self.dice.chance(0.3) => self.stranded_flush().await,
                     0 if self.plan.flushes => drop(self.any_node().flush_all().await),
                     1..=6 if self.plan.weak_quorums => self.weak_request().await,
                     7..=20 => self.batch(self.dice.roll(2..=5)).await,
@@ -88,6 +90,22 @@ impl<'a> Workload<'a> {
                 self.tokens.lock().insert(key, token);
             }
         }
+    }
+
+    /// A flush that at first reaches only its coordinator, while every key is read through each node in turn.
+    async fn stranded_flush(&self) {
+        let (sim, names) = (self.sim, self.sim.names());
+        let coordinator = self.dice.pick(&names);
+        let rule = sim.drop_messages(Traffic::of(Kind::Store).from(&coordinator));
+        let reads = async {
+            sleep(self.dice.millis(2..=20)).await;
+            for name in (0..names.len() + 1).map(|_| self.dice.pick(&names)).filter(|name| *name != coordinator) {
+                sim.via(&name).pipeline(self.keys().map(|key| (key, Request::Get)).collect()).await;
+            }
+            rule.lift();
+        };
+        let client = sim.via(&coordinator);
+        _ = tokio::join!(biased; client.flush_all(), reads);
     }
 
     fn assert_one_map_per_epoch(&self) {
