@@ -141,6 +141,11 @@ impl ClusterMap {
         self.target().named(&member.name).is_some_and(|heir| heir.life != member.life)
     }
 
+    /// Whether `node` was asked to leave, and the change under way takes it out.
+    pub fn is_leaving(&self, node: NodeId) -> bool {
+        self.departed.contains(&node) && self.target().member(node).is_none() && self.ring.member(node).is_some()
+    }
+
     /// Whether `node` was asked to leave, and has.
     pub fn has_left(&self, node: NodeId) -> bool {
         self.departed.contains(&node) && self.member(node).is_none()

@@ -60,7 +60,7 @@ pub fn warnings(status: &ClusterStatus) -> Vec<String> {
             }),
         when(
             status.purge_stalled,
-            "Tombstones cannot be purged while a member is down, so deleted keys still take memory.",
+            "Tombstones cannot be purged while a member is down or out of disk, so deleted keys still take memory.",
         ),
         names(&|node| node.up && !node.ready && node.movement.is_none()).map(|names| format!("Not ready yet: {names}.")),
         reporting(|report| report.clock_skew_seconds.abs() > CLOCK_SKEW_SECONDS)

@@ -169,9 +169,14 @@ impl Node {
             |&target: &_| view.target(target).peer.as_ref().is_none_or(|peer| peer.is_responsive(now, SLOPPY_AFTER));
         // The next successor that answers, and this node in case that one does not.
         let me = (0..view.targets.len() as u16).find(|&target| view.target(target).peer.is_none());
-        let mut members: smallvec::SmallVec<_> =
-            view.successors(partition).find(is_live).into_iter().chain(me).collect();
+        // One that is leaving may have handed off already.
+        let stays = |&target: &_| !view.map.is_leaving(view.target(target).node);
+        let successor = view.successors(partition).filter(stays).find(is_live);
+        let mut members: smallvec::SmallVec<_> = successor.into_iter().chain(me.filter(stays)).collect();
         members.dedup();
+        if members.is_empty() {
+            return view.group(view.group_id(partition)).clone();
+        }
         let side = Side { seats: (1 << members.len()) - 1, size: members.len() as u8 };
         Group { members, sides: [side; 2] }
     }

@@ -44,6 +44,9 @@ pub struct Progress {
     pub is_hurried: bool,
     /// So many that a member that is down must not be waited for.
     pub is_desperate: bool,
+    /// Its disk is too full for it to do its part in a purge, which then stalls as if it were down.
+    #[serde(default)]
+    pub is_stuck: bool,
 }
 
 #[derive(Default)]
@@ -74,6 +77,13 @@ impl Driver {
 
     pub(super) fn is_done(&self, node: NodeId, epoch: Epoch) -> bool {
         self.reports.lock().get(&node).is_some_and(|&(of, _, progress)| of == epoch && progress.is_done)
+    }
+
+    fn is_stuck(&self, node: NodeId, epoch: Epoch) -> bool {
+        let reports = self.reports.lock();
+        reports
+            .get(&node)
+            .is_some_and(|(of, at, progress)| *of == epoch && at.elapsed() < REPORT_LIFETIME && progress.is_stuck)
     }
 
     /// Whether a member has lately said so, under a map no older than `since`.
@@ -161,10 +171,10 @@ impl Node {
     fn advance_change(&self, view: &View, next: &mut ClusterMap) -> bool {
         let (map, target) = (&view.map, view.map.target());
         let is_down = |member: &Member| self.down_for(member.node).is_some();
+        // One on its way out that has restarted empty is up, but has nothing to give and no new life to show it.
+        let is_aside =
+            |member: &Member| self.peers.get(member.node).is_some_and(|peer| peer.signals().has(Signals::ASIDE));
         if map.cache {
-            // One on its way out that has restarted is up, but has nothing to give and no new life to show it.
-            let is_aside =
-                |member: &Member| self.peers.get(member.node).is_some_and(|peer| peer.signals().has(Signals::ASIDE));
             let stranded =
                 map.stranded(|member| is_down(member) || (target.member(member.node).is_none() && is_aside(member)));
             if !stranded.is_empty() {
@@ -173,7 +183,13 @@ impl Node {
                 return true;
             }
         }
-        if self.has_transferred(view) {
+        let is_handing_off = |member: &Member| {
+            map.is_leaving(member.node)
+                && !self.driver.is_done(member.node, view.epoch())
+                && !is_down(member)
+                && !is_aside(member)
+        };
+        if self.has_transferred(view) && !map.ring.members().iter().any(is_handing_off) {
             next.complete_change();
             return true;
         }
@@ -218,17 +234,19 @@ impl Node {
             view.map.purge.is_syncing() && self.driver.anyone(Epoch(0), |progress| progress.is_desperate);
         let after = if is_desperate { Duration::ZERO } else { self.settings.replace_after };
         let members = view.map.ring.members();
-        let dead: Vec<NodeId> =
-            members.iter().map(|m| m.node).filter(|&node| self.down_for(node) >= Some(after)).collect();
+        let is_stuck = |node| is_desperate && self.driver.is_stuck(node, view.epoch());
+        let is_dead = |&node: &NodeId| self.down_for(node) >= Some(after) || is_stuck(node);
+        let dead: Vec<NodeId> = members.iter().map(|member| member.node).filter(is_dead).collect();
         if dead.is_empty() {
             return false;
         }
-        let up = members.iter().filter(|member| self.down_for(member.node).is_none()).count();
+        let is_out = |member: &Member| self.down_for(member.node).is_some() || is_stuck(member.node);
+        let up = members.iter().filter(|member| !is_out(member)).count();
         let Ok(ring) = dead.iter().try_fold((*view.map.ring).clone(), |ring, &node| ring.without(node)) else {
             return false;
         };
         next.head_for(Arc::new(ring));
-        let loses_data = !next.cache && !next.stranded(|member| self.down_for(member.node).is_some()).is_empty();
+        let loses_data = !next.cache && !next.stranded(is_out).is_empty();
         let is_possible = up > members.len() / 2
             && !loses_data
             && (is_desperate
@@ -242,7 +260,12 @@ impl Node {
             self.events.note(Event::MemberDropped);
             let reason =
                 if is_desperate { "tombstones cannot be purged without it" } else { "--replace-after has passed" };
-            tracing::warn!("removing {:?}, which is down, as {reason}; it rejoins empty if it returns", member.name);
+            let (state, when) = if is_stuck(member.node) {
+                ("has a full disk", "once it has room")
+            } else {
+                ("is down", "if it returns")
+            };
+            tracing::warn!("removing {:?}, which {state}, as {reason}; it rejoins empty {when}", member.name);
         }
         true
     }

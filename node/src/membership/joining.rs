@@ -13,7 +13,7 @@ use super::NodeReport;
 use crate::events::Event;
 use crate::node::{Ending, Node, StartError};
 use crate::peer::control::Request;
-use crate::store::log::Log;
+use crate::store::log::{Log, Room};
 use crate::view::View;
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -118,7 +118,7 @@ impl Node {
         Ok(())
     }
 
-    /// The map with this node joining, or `None` if it must wait for another change to end.
+    /// The map with this node joining, or `None` if it must wait for another change to end, or for room.
     fn joined(&self, view: &View, forerunner: Option<NodeId>) -> Result<Option<ClusterMap>, StartError> {
         let mut map = view.map.successor();
         let mut me = self.as_member(view.store.life, map.take_slot());
@@ -130,7 +130,8 @@ impl Node {
                 }
                 map.target().with_replaced(old.node, me)?
             }
-            None if map.change.is_some() => return Ok(None),
+            // Without room for its share it would hold the change up, and every purge with it.
+            None if map.change.is_some() || view.store.disk_room() != Room::Plenty => return Ok(None),
             None => map.ring.with_member(me)?,
         };
         map.head_for(Arc::new(ring));

@@ -59,7 +59,7 @@ pub struct ClusterStatus {
     /// Every member is up and ready under the same ring, and no change is under way.
     pub settled: bool,
     pub changing: bool,
-    /// Tombstones cannot be purged, because a member is down.
+    /// Tombstones cannot be purged, because a member is down or its disk is full.
     pub purge_stalled: bool,
     #[serde(flatten)]
     pub health: Health,
@@ -206,7 +206,8 @@ impl Node {
             replicas: map.ring.replicas(),
             settled: map.change.is_none() && is_current && is_seen_up && nodes.iter().all(is_in_step),
             changing: map.change.is_some(),
-            purge_stalled: map.purge.is_syncing() && nodes.iter().any(|node| !node.up),
+            purge_stalled: map.purge.is_syncing()
+                && nodes.iter().any(|node| node.report.as_ref().is_none_or(|report| report.disk_full)),
             health,
             transfer,
             nodes,

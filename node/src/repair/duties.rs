@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::pull::Purpose;
 use crate::membership::Progress;
 use crate::node::Node;
+use crate::store::log::Room;
 use crate::view::View;
 
 pub(super) const RETRY: Duration = Duration::from_millis(50);
@@ -22,6 +23,8 @@ const REPORT_EVERY: Duration = Duration::from_millis(250);
 pub(super) const DONOR_PATIENCE: Duration = Duration::from_millis(500);
 /// How long a node whose log was torn waits for its peers to be reachable.
 const MEND_WAIT: Duration = Duration::from_millis(1500);
+/// How long a full disk may keep a node from syncing for a purge before it says so.
+const STUCK_AFTER: Duration = Duration::from_secs(5);
 /// Shares of `--memory` in tombstones.
 const HURRIED_PERCENT: u64 = 2;
 const DESPERATE_PERCENT: u64 = 10;
@@ -53,6 +56,9 @@ impl Node {
         }
         if view.map.change.is_some() {
             self.transfer(view).await;
+            if view.map.is_leaving(self.id) {
+                self.bequeath(view).await;
+            }
         } else if view.map.purge.is_syncing() {
             self.sync_for_purge(view).await;
         } else {
@@ -68,6 +74,7 @@ impl Node {
     /// Never returns.
     async fn keep_reporting(&self, view: &View, is_done: bool) -> bool {
         self.tidy(&view.store).await;
+        let began = Instant::now();
         loop {
             let memory = view.store.memory();
             let progress = Progress {
@@ -75,6 +82,10 @@ impl Node {
                 has_garbage: view.store.counts().marked > 0,
                 is_hurried: memory.tombstones_exceed(HURRIED_PERCENT),
                 is_desperate: memory.tombstones_exceed(DESPERATE_PERCENT),
+                is_stuck: view.map.purge.is_syncing()
+                    && !is_done
+                    && view.store.disk_room() != Room::Plenty
+                    && began.elapsed() > STUCK_AFTER,
             };
             if progress != Progress::default() {
                 self.report_progress(view, progress);

@@ -2,12 +2,13 @@
 //!
 //! They come from writes at quorum `any`. They lie in the store like any other, so they are durable
 //! and within the memory limit. One is let go only when every replica has it on disk, and a purge
-//! waits for that, so a late handoff cannot undo a delete.
+//! waits for that, so a late handoff cannot undo a delete. A node that leaves passes them on first.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use roundel_ring::Partition;
+use roundel_ring::{NodeId, Partition};
+use tokio::time::sleep;
 
 use crate::events::Event;
 use crate::node::Node;
@@ -42,12 +43,36 @@ impl Node {
         all_gone
     }
 
-    async fn hand_over(&self, view: &View, partition: Partition, mut parcel: &[u8]) -> bool {
-        let mut all_have_it = true;
-        for peer in view.peers_of(partition) {
-            all_have_it &= peer.is_responsive(self.clock.uptime_micros(), PATIENCE)
-                && self.call(peer, (Kind::Merge, view.epoch()), parcel, PATIENCE).await.is_ok();
+    /// Returns once all that this node holds for others is on a replica in the new ring. It is about
+    /// to leave, so it does not wait for the replicas that are down: repair brings it to them.
+    pub(super) async fn bequeath(&self, view: &View) {
+        let ring = view.map.target();
+        for partition in Partition::all().filter(|&partition| !view.owned.contains(partition)) {
+            let is_heir =
+                |node: &NodeId| ring.index_of(*node).is_some_and(|at| ring.replicas_of(partition).contains(&at));
+            for parcel in parcels(view, partition).iter().filter(|parcel| !parcel.is_empty()) {
+                while !self.offer(view, partition, parcel).await.iter().any(is_heir) {
+                    sleep(PATIENCE / 4).await;
+                }
+            }
         }
+    }
+
+    /// Returns the replicas that have the parcel on disk.
+    async fn offer(&self, view: &View, partition: Partition, parcel: &[u8]) -> Vec<NodeId> {
+        let mut takers = Vec::new();
+        for peer in view.peers_of(partition) {
+            if peer.is_responsive(self.clock.uptime_micros(), PATIENCE)
+                && self.call(peer, (Kind::Merge, view.epoch()), parcel, PATIENCE).await.is_ok()
+            {
+                takers.push(peer.node);
+            }
+        }
+        takers
+    }
+
+    async fn hand_over(&self, view: &View, partition: Partition, mut parcel: &[u8]) -> bool {
+        let all_have_it = self.offer(view, partition, parcel).await.len() == view.peers_of(partition).count();
         let Some(_pinned) = self.pin_epoch(view.epoch()).ok().filter(|_| all_have_it) else { return false };
         let mut access = view.store.access();
         while let Some((key, record)) = Record::decode(&mut parcel) {

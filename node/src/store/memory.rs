@@ -62,6 +62,12 @@ impl Memory {
         self.used() > self.budget() + self.limit / 16
     }
 
+    /// As that, but without the tombstones: they cannot be purged until a replica has taken the values it lacks.
+    #[inline]
+    pub fn is_overfull_once_purged(&self) -> bool {
+        self.used().saturating_sub(self.tombstones.load(Relaxed)) > self.budget() + self.limit / 16
+    }
+
     /// Whether tombstones take more than this percentage of the limit.
     #[inline]
     pub fn tombstones_exceed(&self, percent: u64) -> bool {

@@ -273,7 +273,9 @@ impl Shard {
         match self.disk_room() {
             Room::None => Err(Refusal::DiskFull),
             Room::DeletesOnly if is_new_value => Err(Refusal::DiskFull),
-            _ if grows && !self.common.evict && self.common.memory.is_overfull() => Err(Refusal::MemoryFull),
+            _ if grows && !self.common.evict && self.common.memory.is_overfull_once_purged() => {
+                Err(Refusal::MemoryFull)
+            }
             _ => Ok(()),
         }
     }

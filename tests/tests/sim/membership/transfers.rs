@@ -3,11 +3,14 @@
 use std::time::Duration;
 
 use roundel::events::Event;
-use roundel::membership::Movement;
+use roundel::membership::{Change, Movement};
 use roundel::peer::wire::Kind;
+use roundel::settings::Quorum;
+use roundel_ring::{Slot, Stamp};
+use roundel_tests::history::Request;
 use roundel_tests::sim::{Fate, Sim, Traffic};
 
-use super::{FIVE, ITEMS, SECOND, count_items, fill, members, under_load};
+use super::{FIVE, ITEMS, SECOND, count_items, fill, item, members, under_load};
 use crate::TREES;
 
 /// A cluster in which dogwood has received part of its share, slowly.
@@ -83,4 +86,42 @@ async fn a_join_is_undone_if_the_newcomer_stays_down() {
     sim.start("dogwood");
     sim.until("it has joined after all", || members(&sim) == FIVE[..4]).await;
     assert_eq!(count_items(&sim, "dogwood").await, ITEMS);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flush_that_hides_records_from_a_transfer_comes_in_their_place() {
+    for millis in 0..6 {
+        let sim = Sim::with_nodes(["ash"]).await;
+        fill(&sim, "ash").await;
+        sim.join("birch");
+        sim.until("birch starts", || sim.map().unwrap().change.is_some()).await;
+        let come_within = async |left: usize| {
+            while sim.node("birch").transfer_progress().is_none_or(|it| it.total - it.done > left) {
+                sim.run_for(SECOND / 1000).await;
+            }
+        };
+
+        // During the last lot, a flush that has got no further than the donor.
+        come_within(64).await;
+        sim.run_for(millis * SECOND / 1000).await;
+        let (donor, newcomer) = (sim.node("ash"), sim.node("birch"));
+        donor.store().flush(Stamp::new(donor.clock().next_tick(), Slot(0)));
+        come_within(0).await;
+        let has_all = (0..ITEMS).all(|number| sim.copy_on("birch", &item(number).0).is_some());
+        assert!(has_all || newcomer.store().flushed() == donor.store().flushed(), "after {millis} ms");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn weak_writes_that_only_a_leaving_replica_has_are_transferred() {
+    let sim = Sim::with_nodes(FIVE).await;
+    let on_elm = (0..ITEMS).map(item).filter(|(key, _)| sim.replicas_of(key).contains(&"elm".into()));
+    let sets: Vec<_> = on_elm.map(|(key, value)| (key, Request::Set { value, expiry: 0 })).collect();
+    sim.drop_messages(Traffic::of(Kind::Store).or(Kind::Merge).from("elm"));
+    let answers = sim.via("elm").with_quorum(Quorum::Count(1)).pipeline(sets).await;
+    assert!(answers.iter().all(Result::is_ok));
+
+    sim.change("ash", Change::Leave("elm".into())).await.unwrap();
+    sim.settle().await;
+    assert_eq!(count_items(&sim, "ash").await, answers.len());
 }

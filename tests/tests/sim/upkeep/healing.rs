@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use roundel::command::Backend;
 use roundel::events::Event;
+use roundel::membership::Change;
 use roundel::peer::wire::Kind;
 use roundel::settings::Quorum;
 use roundel_ring::PARTITIONS;
@@ -157,6 +158,25 @@ async fn a_write_at_any_is_held_by_another_node_and_handed_off() {
     sim.heal();
     sim.until("the holders let go", || others.iter().all(|name| sim.copy_on(name, "key").is_none())).await;
     assert!(replicas.iter().all(|name| sim.copy_on(name, "key").as_deref() == Some("held")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_leaves_first_hands_off_what_it_holds_for_others() {
+    let (sim, replicas, others) = split_by_key().await;
+    sim.isolate(others[0]);
+    sim.via(others[0]).with_quorum(Quorum::Any).set("key", "held").await.unwrap();
+    let handoffs = sim.drop_messages(Traffic::of(Kind::Merge));
+    sim.heal_cuts();
+    sim.settle().await;
+
+    let leave = sim.change(replicas[0], Change::Leave(others[0].into()));
+    let (left, ()) = tokio::join!(biased; leave, async {
+        sim.run_for(10 * SECOND).await;
+        handoffs.lift();
+    });
+    left.unwrap();
+    sim.settle().await;
+    assert_eq!(sim.via(replicas[0]).unrecorded().get("key").await.unwrap().as_deref(), Some("held"));
 }
 
 #[tokio::test(start_paused = true)]

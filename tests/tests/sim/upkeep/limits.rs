@@ -2,9 +2,10 @@
 
 use roundel::command::{Backend, Cause, Failure};
 use roundel::events::Event;
+use roundel::peer::wire::Kind;
 use roundel::settings::Settings;
 use roundel_tests::history::Request;
-use roundel_tests::sim::Sim;
+use roundel_tests::sim::{Sim, Traffic};
 
 use super::{SECOND, ask_all, copies, do_all, fill, hits, key, purged, small};
 use crate::TREES;
@@ -75,4 +76,43 @@ async fn a_store_with_a_node_down_takes_ten_times_its_memory_in_short_lived_keys
         sim.run_for(SECOND / 10).await;
     }
     assert_eq!(sim.count(Event::MemberDropped), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_tombstones_have_filled_still_takes_the_value_that_a_purge_needs() {
+    let sim = small(1, false).await;
+    let repair = sim.drop_messages(Traffic::of(Kind::Control).or(Kind::Merge));
+    let stores = sim.drop_messages(Traffic::of(Kind::Store).to("cedar"));
+    fill(sim.via("ash"), 0..10, "missed").await;
+    stores.lift();
+    for first in (10..).step_by(1000).take_while(|_| !sim.node("cedar").store().memory().is_overfull()) {
+        do_all(sim.via("ash"), first..first + 1000, Request::Delete).await;
+    }
+
+    repair.lift();
+    purged(&sim, &TREES).await;
+    assert_eq!(copies(&sim, "cedar", 0..10, "missed"), 10);
+    sim.run_for(SECOND).await;
+    fill(sim.via("ash"), 0..10, "there is room again").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_full_disk_stalls_the_purge_is_dropped_and_returns_once_it_has_room() {
+    let sim = small(2, false).await;
+    let is_member = || sim.map().unwrap().target().named("cedar").is_some();
+    sim.disk("cedar").set_free_space(500 << 10);
+    fill(sim.via("ash"), 0..1000, &"x".repeat(1000)).await;
+    fill(sim.via("ash"), 0..5000, "missed").await;
+
+    do_all(sim.via("ash"), 0..2000, Request::Delete).await;
+    sim.run_for(30 * SECOND).await;
+    assert!(is_member() && sim.status("ash").await.purge_stalled);
+    do_all(sim.via("ash"), 2000..4900, Request::Delete).await;
+    assert!(purged(&sim, &TREES[..2]).await < 20 * SECOND);
+    assert!(!is_member());
+
+    sim.disk("cedar").mend();
+    sim.until("cedar is a member again", is_member).await;
+    sim.settle().await;
+    assert_eq!(copies(&sim, "cedar", 0..5000, "missed"), 100);
 }
