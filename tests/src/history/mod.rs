@@ -2,16 +2,18 @@
 //!
 //! Record with [`History::begin`] just before sending and [`History::end`] just after the reply, from
 //! any thread; then [`History::check`]. A request that never ends counts as [`Reply::Unknown`].
-//! The search is quickest when written values are unique, increments are equal, and no key gathers
-//! more than a few dozen unknown outcomes.
+//! The search is quickest when written values start with numbers that are far apart, appends start
+//! with a blank, and increments are equal.
 //!
 //! The checker is our own because the model is not deterministic: an unknown write may apply at any
 //! later time or never, and an item may expire or be evicted between any two commands.
 
 mod model;
+mod numbers;
 mod search;
 #[cfg(test)]
 mod tests;
+mod witnesses;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::numbers::{Numbers, first_word, number_in};
+
 /// An `expiry` is an absolute Unix second, or 0 for never.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Request {
     Get,
     Set {
@@ -69,6 +71,17 @@ pub struct Seen {
     pub expiry: Option<u32>,
 }
 
+impl Request {
+    /// What it would write or append.
+    pub(super) fn text(&self) -> Option<&str> {
+        match self {
+            Self::Set { value, .. } | Self::Add { value, .. } | Self::Replace { value, .. } => Some(value),
+            Self::Cas { value, .. } | Self::Append(value) => Some(value),
+            _ => None,
+        }
+    }
+}
+
 impl Reply {
     /// Whether a `request` that got this reply changed nothing.
     pub(super) fn only_looks(&self, request: &Request) -> bool {
@@ -84,9 +97,9 @@ pub type State = Option<Item>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Item {
-    value: Rc<str>,
+    pub value: Rc<str>,
     /// `None` until a reply shows it.
-    token: Option<u64>,
+    pub token: Option<u64>,
     pub expiry: u32,
     stale: bool,
     claimed: bool,
@@ -94,19 +107,46 @@ pub struct Item {
 
 /// Stands for any ending that no client ever saw.
 const UNSEEN: &str = "\u{2026}";
+/// Stands for any value that starts with a [hidden](Numbers::is_hidden) number.
+const HIDDEN: &str = "#\u{2026}";
 
+/// The default one merges no values.
+#[derive(Default)]
 pub struct Model<'a> {
     /// Every value that some reply showed.
-    seen: BTreeSet<&'a str>,
+    seen: Option<BTreeSet<&'a str>>,
+    numbers: Option<&'a Numbers>,
 }
 
 impl<'a> Model<'a> {
-    pub fn new(replies: impl Iterator<Item = &'a Reply>) -> Self {
+    pub fn new(replies: impl Iterator<Item = &'a Reply>, numbers: Option<&'a Numbers>) -> Self {
         let value = |reply: &'a Reply| match reply {
             Reply::Hit(seen) | Reply::Won(seen) => Some(seen.value.as_str()),
             _ => None,
         };
-        Self { seen: replies.filter_map(value).collect() }
+        Self { seen: Some(replies.filter_map(value).collect()), numbers }
+    }
+
+    /// A request that no client could tell from this one, and that is the same for as many as can be.
+    pub fn likeness(&self, request: &Request) -> Request {
+        let is_shown = |suffix: &str| self.seen.iter().flatten().any(|seen| seen.contains(suffix));
+        let mut likeness = request.clone();
+        match &mut likeness {
+            _ if !request.text().is_some_and(|text| self.is_hidden(text)) => {}
+            Request::Append(suffix) if is_shown(suffix) => {}
+            Request::Set { value, .. }
+            | Request::Add { value, .. }
+            | Request::Replace { value, .. }
+            | Request::Cas { value, .. }
+            | Request::Append(value) => *value = HIDDEN.into(),
+            _ => {}
+        }
+        likeness
+    }
+
+    fn is_hidden(&self, value: &str) -> bool {
+        value.starts_with(HIDDEN)
+            || self.numbers.is_some_and(|all| number_in(value).is_some_and(|it| all.is_hidden(it)))
     }
 
     /// The state after `request` runs on `state`, if that could have given `reply`.
@@ -151,10 +191,14 @@ impl<'a> Model<'a> {
             (Request::Cas { value, expiry, token }, Some(old)) if old.token == Some(*token) => store(value, *expiry),
             (Request::Cas { .. }, state) => keep(state, Reply::Exists),
             (Request::Append(suffix), Some(old)) => store(&[&*old.value, suffix].concat(), old.expiry),
+            // No reply has this number, so only an unknown outcome fits.
+            (Request::Incr(_), Some(old)) if *old.value == *HIDDEN => {
+                keep(Some(Item { token: None, ..old }), Reply::Unknown)
+            }
             (Request::Incr(delta), Some(old)) => match first_word(&old.value).parse::<u64>() {
                 Ok(number) => {
                     let number = number.wrapping_add(*delta);
-                    (Some(Item { value: number.to_string().into(), token: None, ..old }), Due::Counted(number))
+                    (Some(Item { value: self.merged(&number.to_string()), token: None, ..old }), Due::Counted(number))
                 }
                 Err(_) => keep(Some(old), Reply::NotNumeric),
             },
@@ -169,19 +213,25 @@ impl<'a> Model<'a> {
         }
     }
 
-    /// Values that no client will see differ only in the number that `incr` finds in them. Merging
-    /// them keeps the search from trying every order of the unknown appends.
     fn item(&self, value: &str, expiry: u32) -> Item {
-        let will_show = self.seen.range(value..).next().is_some_and(|seen| seen.starts_with(value));
+        Item { value: self.merged(value), token: None, expiry, stale: false, claimed: false }
+    }
+
+    /// Values that no client will see differ only in the number that `incr` finds in them. Merging
+    /// them keeps the search from trying every order of the unknown writes.
+    fn merged(&self, value: &str) -> Rc<str> {
+        if self.is_hidden(value) {
+            return HIDDEN.into();
+        }
+        let will_show = |seen: &BTreeSet<&str>| seen.range(value..).next().is_some_and(|it| it.starts_with(value));
         let word = first_word(value);
-        let value = match word.parse::<u64>() {
-            _ if will_show || word.is_empty() => value.into(),
+        match word.parse::<u64>() {
+            _ if self.seen.as_ref().is_none_or(will_show) || word.is_empty() => value.into(),
             // An append could still add digits to the number.
             Ok(_) if value.trim_ascii_start() == word => value.into(),
             Ok(number) => format!("{number} {UNSEEN}").into(),
             Err(_) => UNSEEN.into(),
-        };
-        Item { value, token: None, expiry, stale: false, claimed: false }
+        }
     }
 }
 
@@ -192,9 +242,4 @@ enum Due {
     Stored,
     Counted(u64),
     Exactly(Reply),
-}
-
-/// What `incr` reads: it skips blanks and stops at the next.
-fn first_word(value: &str) -> &str {
-    value.split_ascii_whitespace().next().unwrap_or_default()
 }

@@ -1,14 +1,18 @@
 //! The search for an order of one key's operations that respects real time and explains every reply.
 //!
 //! It is Wing and Gong's depth-first search with Lowe's memory of visited positions. Unknown
-//! operations are optional, so they are tried last and fewest first, and a position is skipped
-//! if it was reached before having spent only some of the same ones.
+//! operations are optional. One is spent only when no order gets further without it, first where
+//! the search got furthest, and a position is skipped if it was reached before having spent only
+//! some of the same ones.
 
-use std::collections::{HashMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fmt::Write;
 use std::time::Duration;
 
 use super::model::{Model, State};
+use super::numbers::Numbers;
+use super::witnesses::Witnesses;
 use super::{Allowances, Operation, Reply, Request};
 
 /// Positions to try before giving up, beyond a few for each operation.
@@ -36,6 +40,7 @@ enum Step {
 
 struct Search<'a> {
     model: Model<'a>,
+    witnesses: Witnesses<'a>,
     allowances: Allowances,
     /// In the order they ended.
     answered: Vec<&'a Operation>,
@@ -46,16 +51,19 @@ struct Search<'a> {
     /// In the order they began, each with the last earlier one that is just like it.
     unknown: Vec<(&'a Operation, Option<usize>)>,
     visited: HashMap<Position, Vec<Spent>>,
-    stack: Vec<(Step, Position, Spent)>,
+    stack: Vec<(Position, Spent)>,
+    /// What spends more unknown operations, by how many answered ones are placed and how few it has spent.
+    deferred: BTreeMap<(usize, Reverse<usize>), Vec<(Step, Position, Spent)>>,
     tried: usize,
 }
 
 /// `operations` are in the order they began.
 pub fn linearize(operations: &[&Operation], allowances: Allowances) -> Result<(), String> {
-    let mut search = Search::new(operations, allowances);
+    let numbers = Numbers::of(operations);
+    let mut search = Search::new(operations, numbers.as_ref(), allowances);
     let mut furthest = Position::default();
-    search.stack.push((Step::Place, Position::default(), Spent::new()));
-    while let Some((step, position, spent)) = search.stack.pop() {
+    search.stack.push((Position::default(), Spent::new()));
+    while let Some((step, position, spent)) = search.pop() {
         if position.next == search.answered.len() {
             return Ok(());
         }
@@ -74,14 +82,15 @@ pub fn linearize(operations: &[&Operation], allowances: Allowances) -> Result<()
 }
 
 impl<'a> Search<'a> {
-    fn new(operations: &[&'a Operation], allowances: Allowances) -> Self {
-        let (mut answered, mut unknown) = (Vec::new(), Vec::<(&Operation, _)>::new());
+    fn new(operations: &[&'a Operation], numbers: Option<&'a Numbers>, allowances: Allowances) -> Self {
+        let model = Model::new(operations.iter().map(|operation| &operation.reply), numbers);
+        let (mut answered, mut unknown, mut last_like) = (Vec::new(), Vec::new(), HashMap::new());
         for &operation in operations {
             match operation.reply {
                 Reply::NotApplied => {}
                 Reply::Unknown if operation.request == Request::Get => {}
                 Reply::Unknown => {
-                    let twin = unknown.iter().rposition(|(other, _)| other.request == operation.request);
+                    let twin = last_like.insert(model.likeness(&operation.request), unknown.len());
                     unknown.push((operation, twin));
                 }
                 _ => answered.push(operation),
@@ -101,7 +110,8 @@ impl<'a> Search<'a> {
             pipeline.skip(1).find_map(|ticket| index_of.get(ticket).copied())
         });
         Self {
-            model: Model::new(operations.iter().map(|operation| &operation.reply)),
+            model,
+            witnesses: Witnesses::new(&answered, numbers),
             follows: follows.collect(),
             allowances,
             answered,
@@ -109,8 +119,22 @@ impl<'a> Search<'a> {
             unknown,
             visited: HashMap::new(),
             stack: Vec::new(),
+            deferred: BTreeMap::new(),
             tried: 0,
         }
+    }
+
+    fn pop(&mut self) -> Option<(Step, Position, Spent)> {
+        if let Some((position, spent)) = self.stack.pop() {
+            return Some((Step::Place, position, spent));
+        }
+        let mut best = self.deferred.last_entry()?;
+        if best.get().len() > 1 { best.get_mut().pop() } else { best.remove().pop() }
+    }
+
+    fn defer(&mut self, step: Step, position: Position, spent: Spent) {
+        let rank = (position.next + position.early.len(), Reverse(spent.len()));
+        self.deferred.entry(rank).or_default().push((step, position, spent));
     }
 
     fn out_of_patience(&self) -> bool {
@@ -127,8 +151,10 @@ impl<'a> Search<'a> {
         if let Some(index) = read {
             return self.push(position.after(index, position.state.clone()), &spent);
         }
-        self.stack.push((Step::Widen, position.clone(), spent.clone()));
-        self.push_successors(&position, &spent);
+        self.successors(&position).into_iter().rev().for_each(|successor| self.push(successor, &spent));
+        if !self.unknown.is_empty() {
+            self.defer(Step::Widen, position, spent);
+        }
     }
 
     fn widen(&mut self, position: Position, spent: Spent) {
@@ -144,32 +170,36 @@ impl<'a> Search<'a> {
                 let states: Vec<_> = self.outcomes(&position, operation).filter(|it| *it != position.state).collect();
                 for state in states {
                     let next = (Position { state, ..position.clone() }, [&spent[..], &[index]].concat());
-                    if self.is_new(&next.0, &next.1) {
+                    if self.keeps_witnesses(&position, &next.0) && self.is_new(&next.0, &next.1) {
                         queue.push_back(next);
                     }
                 }
             }
             reached.push((position, spent));
         }
-        let below = self.stack.len();
-        for (position, spent) in &reached[1.min(reached.len())..] {
-            let start = self.stack.len();
-            self.push_successors(position, spent);
-            self.stack[start..].reverse();
+        for (position, spent) in reached.iter().skip(1) {
+            for successor in self.successors(position) {
+                if self.is_new(&successor, spent) {
+                    self.defer(Step::Place, successor, spent.clone());
+                }
+            }
         }
-        self.stack[below..].reverse();
     }
 
-    /// Leaves the likeliest on top: the operation that ended first, with no item lost.
-    fn push_successors(&mut self, position: &Position, spent: &Spent) {
+    /// The likeliest is first: the operation that ended first, with no item lost.
+    fn successors(&self, position: &Position) -> Vec<Position> {
         let after = |index| self.outcomes(position, self.answered[index]).map(move |it| position.after(index, it));
-        let successors: Vec<_> = self.candidates(position).flat_map(after).collect();
-        successors.into_iter().rev().for_each(|successor| self.push(successor, spent));
+        self.candidates(position).flat_map(after).filter(|next| self.keeps_witnesses(position, next)).collect()
+    }
+
+    /// Whether all that saw something which this step does away with have been placed.
+    fn keeps_witnesses(&self, from: &Position, to: &Position) -> bool {
+        self.witnesses.bereft(&from.state, &to.state, to.next).all(|index| to.early.contains(&index))
     }
 
     fn push(&mut self, position: Position, spent: &Spent) {
         if self.is_new(&position, spent) {
-            self.stack.push((Step::Place, position, spent.clone()));
+            self.stack.push((position, spent.clone()));
         }
     }
 

@@ -98,6 +98,26 @@ fn pipelined_writes_keep_their_order() {
     }
 }
 
+#[test]
+fn hundreds_of_unknown_outcomes_on_a_key_do_not_tire_the_search() {
+    let kinds = |turn: u64| {
+        let value = || (turn * 1000).to_string();
+        let add = Request::Add { value: value(), expiry: 0 };
+        [set(&value()), add, Request::Incr(1), Request::Append(format!(" +{turn}")), Request::Delete][turn as usize % 5]
+            .clone()
+    };
+    let mut steps: Vec<_> = (1..300).map(|turn| (kinds(turn), Reply::Unknown)).collect();
+    for turn in (5..100).step_by(5) {
+        let added = Request::Add { value: format!("{}", (1000 + turn) * 1000), expiry: 0 };
+        steps.extend([
+            (Request::Get, Reply::Miss),
+            (added, Reply::NotStored),
+            (Request::Get, hit(&format!("{turn}001"))),
+        ]);
+    }
+    assert_eq!(in_turn(&steps).check(Allowances::default()).map_err(|it| it.explanation), Ok(()));
+}
+
 /// Tries every order.
 fn naive(model: &Model<'_>, state: &State, left: &[&Operation], eviction: bool) -> bool {
     let answered = || left.iter().filter(|operation| operation.reply != Reply::Unknown);
@@ -112,17 +132,23 @@ fn naive(model: &Model<'_>, state: &State, left: &[&Operation], eviction: bool) 
 
 #[test]
 fn the_search_agrees_with_trying_every_order() {
+    // Values that repeat and run into each other, and then values that mostly have one source.
+    agrees_on(&["1", "2", "1 x"], &[2, 3], &[" x"]);
+    agrees_on(&["10", "20", "30", "40", "10 5", " 5"], &[11, 21, 6], &[" 5", " 50", " 60"]);
+}
+
+fn agrees_on(values: &[&str], counts: &[u64], suffixes: &[&str]) {
     let mut verdicts = [0, 0];
     for seed in 0..20_000 {
         let (dice, history, mut open) = (Dice::new(seed), History::default(), Vec::new());
         for _ in 0..7 {
-            let value = dice.pick(&["1", "2", "1 x"]);
+            let value = dice.pick(values);
             let (request, reply) = dice.pick(&[
                 (set(value), STORED),
                 (Request::Get, dice.pick(&[hit(value), Reply::Miss])),
                 (Request::Add { value: value.into(), expiry: 0 }, dice.pick(&[STORED, Reply::NotStored])),
-                (Request::Incr(1), dice.pick(&[Reply::Counted(2, None), Reply::Counted(3, None), Reply::Miss])),
-                (Request::Append(" x".into()), dice.pick(&[STORED, Reply::NotStored])),
+                (Request::Incr(1), dice.pick(&[Reply::Counted(dice.pick(counts), None), Reply::Miss])),
+                (Request::Append(dice.pick(suffixes).into()), dice.pick(&[STORED, Reply::NotStored])),
                 (Request::Delete, dice.pick(&[Reply::Done, Reply::Miss])),
             ]);
             open.push((history.begin("client", "key", request, Duration::ZERO), reply));
@@ -133,8 +159,11 @@ fn the_search_agrees_with_trying_every_order() {
         let eviction = dice.chance(0.3);
         let verdict = history.check(Allowances { eviction, ..Allowances::default() }).is_ok();
         let operations = &history.0.lock().operations;
-        let model = Model::new(operations.iter().map(|operation| &operation.reply));
-        assert_eq!(verdict, naive(&model, &None, &operations.iter().collect::<Vec<_>>(), eviction), "seed {seed}");
+        assert_eq!(
+            verdict,
+            naive(&Model::default(), &None, &operations.iter().collect::<Vec<_>>(), eviction),
+            "seed {seed}"
+        );
         verdicts[usize::from(verdict)] += 1;
     }
     assert!(verdicts.iter().all(|&count| count > 2000), "{verdicts:?}");
