@@ -52,6 +52,7 @@ events! {
     RecordRepaired "records_repaired" "Records taken from another replica by anti-entropy, a purge or a transfer",
     PartitionTransferred "partitions_transferred" "Partitions merged for a change of ring",
     PartitionEmptied "partitions_emptied" "Cache partitions restarted empty after losing a majority",
+    CutOff "cut_off" "Commands that a cache refused while out of touch with most of the members",
     MapInstalled "maps_installed" "Cluster maps installed",
     MapContended "maps_contended" "Proposals for the cluster map that lost to another",
     ChangeRolledBack "changes_rolled_back" "Changes of ring undone because a newcomer went down",

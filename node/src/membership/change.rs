@@ -103,10 +103,10 @@ impl Survey {
         }
         map.head_for(Arc::new(ring));
         let stranded = map.stranded(|member| self.is_down(member));
+        // In a cache the driver gives such partitions up, once their replicas cannot be serving any longer.
         if !(stranded.is_empty() || map.cache && is_removal) {
             return Err(ChangeError::WouldLoseData(stranded.len()));
         }
-        map.abandon(&stranded);
         if let Some(member) = self.missing_replica(map) {
             return Err(ChangeError::NeedsMember(member.name.clone()));
         }
@@ -185,6 +185,7 @@ impl Node {
         let survey = self.queued(|survey| survey.edit(&mut survey.view.map.successor(), changes)).await?;
         let mut next = survey.view.map.successor();
         survey.edit(&mut next, changes)?;
+        next.abandon(&next.stranded(|member| survey.is_down(member)));
         Ok(Plan::of(&next, &survey.reports))
     }
 

@@ -175,8 +175,9 @@ impl Node {
         let is_aside =
             |member: &Member| self.peers.get(member.node).is_some_and(|peer| peer.signals().has(Signals::ASIDE));
         if map.cache {
+            let is_gone = |member: &Member| is_down(member) && self.has_lease_ended(view, member.node);
             let stranded =
-                map.stranded(|member| is_down(member) || (target.member(member.node).is_none() && is_aside(member)));
+                map.stranded(|member| is_gone(member) || (target.member(member.node).is_none() && is_aside(member)));
             if !stranded.is_empty() {
                 tracing::warn!("{} partitions lost most of their replicas, and restart empty", stranded.len());
                 next.abandon(&stranded);

@@ -8,8 +8,11 @@ use crate::events::Event;
 
 impl Backend for Node {
     #[inline]
-    fn execute(&self, commands: &[Command<'_>], outcomes: &mut Vec<Outcome>) -> impl Future<Output = ()> + Send {
-        self.run_batch(commands, outcomes)
+    async fn execute(&self, commands: &[Command<'_>], outcomes: &mut Vec<Outcome>) {
+        if self.is_cut_off() {
+            return Box::pin(self.run_cut_off(commands, outcomes)).await;
+        }
+        self.run_batch(commands, outcomes).await;
     }
 
     async fn flush_all(&self, at: Option<UnixSeconds>) -> Result<(), Failure> {

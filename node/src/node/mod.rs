@@ -27,7 +27,7 @@ use crate::clock::Clock;
 use crate::coordinator::{Pace, Proposer};
 use crate::events::Events;
 use crate::host::Host;
-use crate::membership::{Driver, Gossip, TrafficSource};
+use crate::membership::{Driver, Gossip, Lease, TrafficSource};
 use crate::peer::calls::{Calls, Rebuff};
 use crate::peer::wire::{FrameHeader, Signals};
 use crate::peer::{Contact, Directory, Inbound};
@@ -61,6 +61,7 @@ pub struct Node {
     pub(crate) links_wanted: Notify,
     pub(crate) gossip: Gossip,
     pub(crate) driver: Driver,
+    pub(crate) lease: Lease,
     pub(crate) pace: Pace,
     pub(crate) proposer: Proposer,
     pub(crate) held_replies: HeldReplies,

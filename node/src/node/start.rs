@@ -52,6 +52,7 @@ impl Node {
         node.tasks.spawn(node.clone().run_gossip(gossip_inputs));
         node.tasks.spawn(node.clone().keep_place_in_map());
         node.tasks.spawn(node.clone().drive_changes());
+        node.tasks.spawn(node.clone().keep_lease());
         node.tasks.spawn(node.clone().do_duties());
         node.tasks.spawn(node.clone().run_anti_entropy());
         node.tasks.spawn(node.clone().run_proposer());
@@ -103,6 +104,7 @@ impl Node {
             peers: Default::default(),
             links_wanted: Default::default(),
             driver: Default::default(),
+            lease: Default::default(),
             pace: Default::default(),
             proposer: Default::default(),
             held_replies: Default::default(),

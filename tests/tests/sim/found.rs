@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use roundel::command::Failure;
+use roundel::events::Event;
 use roundel::membership::Change;
-use roundel::settings::Settings;
+use roundel::settings::{Quorum, Settings};
 use roundel_tests::sim::Sim;
 
 use crate::TREES;
@@ -79,4 +80,32 @@ async fn a_lone_node_loses_no_increment_while_its_ring_changes() {
     };
     let (total, ()) = tokio::join!(biased; count_up(&sim, "count", 50), reshape);
     assert_eq!(sim.via("ash").get("count").await, Ok(Some(total.to_string())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn replicas_that_a_split_cache_gives_up_on_have_stopped_serving() {
+    for is_paused in [false, true] {
+        let settings = Settings { cache: Some(true), replace_after: SECOND, ..Settings::default() };
+        let sim = Sim::with_settings(["ash", "birch", "cedar", "elm", "fir"], settings).await;
+        let (key, minority) = (&sim.key_on(&["elm", "fir"]), ["elm", "fir"]);
+        sim.via("ash").set(key, "old").await.unwrap();
+        sim.settle().await;
+
+        sim.partition(&minority);
+        minority.iter().filter(|_| is_paused).for_each(|name| sim.pause(name));
+        sim.until("the key starts afresh", || sim.count(Event::PartitionEmptied) > 0).await;
+        while sim.via("ash").set(key, "new").await.is_err() {}
+        minority.iter().for_each(|name| sim.resume(name));
+        for _ in 0..50 {
+            assert!(sim.via("elm").get(key).await.is_err());
+            sim.run_for(SECOND / 10).await;
+        }
+        let stale = sim.via("elm").with_quorum(Quorum::Count(1)).get(key).await;
+        assert_eq!(stale.unwrap().as_deref(), Some("old"), "a weak read is still served");
+
+        sim.heal();
+        sim.settle().await;
+        sim.run_for(SECOND).await;
+        assert_eq!(sim.via("elm").get(key).await.unwrap().as_deref(), Some("new"));
+    }
 }
