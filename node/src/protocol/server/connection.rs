@@ -60,7 +60,7 @@ impl<B: Backend> Connection<B> {
             let worked = Box::pin(self.work(&mut space)).await;
             server.counters.add(&mut space.tally);
             match worked {
-                Ok(true) => space.give_back(server.budget.spare_limit),
+                Ok(true) => space.give_back(server.budget.spare_limit, server.connections()),
                 Ok(false) => break,
                 Err(error) if error.kind() == io::ErrorKind::OutOfMemory => {
                     server.counters.count(Counter::StalledConnections);
@@ -86,7 +86,7 @@ impl<B: Backend> Connection<B> {
             self.start = Box::default();
             return Poll::Ready(Some(space));
         }
-        space.give_back(server.budget.spare_limit);
+        space.give_back(server.budget.spare_limit, server.connections());
         if polled.is_ready() || server.is_draining() && self.start.is_empty() {
             Poll::Ready(None)
         } else {

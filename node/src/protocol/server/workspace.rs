@@ -44,14 +44,15 @@ impl Workspace {
         })
     }
 
-    /// Keeps it for the next connection, unless this thread's spares would then pass `limit`.
+    /// Keeps it for the next connection, unless this thread's spares would then pass `limit` or
+    /// outnumber the `connections`. As tasks move between threads, one thread would gather them.
     #[inline]
-    pub fn give_back(mut self: Box<Self>, limit: usize) {
+    pub fn give_back(mut self: Box<Self>, limit: usize, connections: usize) {
         self.input.clear();
         self.input.shrink_to(STEP);
         let bytes = self.footprint();
         SPARES.with_borrow_mut(|spares| {
-            if spares.bytes + bytes <= limit {
+            if spares.bytes + bytes <= limit && spares.stack.len() < connections {
                 spares.bytes += bytes;
                 spares.stack.push((self, bytes));
             }
