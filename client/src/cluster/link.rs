@@ -10,7 +10,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use roundel_ring::ClusterId;
+use roundel_ring::{ClusterId, Position};
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
@@ -26,13 +26,15 @@ const MOST_UNSENT_BYTES: usize = 16 << 20;
 const LONGEST_REDIAL_PAUSE: Duration = Duration::from_secs(2);
 /// How long calls prefer other nodes after this one stalled or could not serve one.
 const SHUN_FOR: Duration = Duration::from_secs(2);
+/// Many round trips, yet short enough that each second's calls are shared among the nodes.
+const RANK_LASTS_MILLIS: u64 = 32;
 
 /// Closes the connection when dropped. A caller holds it while it waits, so a link that has left
 /// the ring still answers the calls that it took.
 pub(crate) struct Link {
     state: Arc<LinkState>,
-    /// Random. Of equally good nodes, a client keeps to the one with the lowest, so that its calls batch.
-    pub rank: u32,
+    /// Random, and so is each [rank](Self::rank) that is drawn from it.
+    seed: u64,
     task: AbortHandle,
 }
 
@@ -131,7 +133,7 @@ impl Link {
         });
         let first = first.map(|socket| Pipeline::open(state.clone(), socket));
         let task = tokio::spawn(stay_connected(state.clone(), dialer, first)).abort_handle();
-        Arc::new(Self { state, rank: rand::random(), task })
+        Arc::new(Self { state, seed: rand::random(), task })
     }
 
     pub fn address(&self) -> &str {
@@ -155,6 +157,13 @@ impl Link {
 
     pub fn requests(&self) -> usize {
         self.state.requests.load(Relaxed)
+    }
+
+    /// Of equally good nodes, a client keeps to the one with the lowest rank, so that its calls batch.
+    /// Ranks keep changing, or one busy client would load some nodes and never call others.
+    pub fn rank(&self, now: Instant) -> u64 {
+        let turn = self.seed.wrapping_add(self.state.millis(now) / RANK_LASTS_MILLIS);
+        Position::of(&turn.to_le_bytes()).0
     }
 
     pub fn shun(&self) {

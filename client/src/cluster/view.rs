@@ -58,13 +58,13 @@ impl View {
             .filter(|route| route.up && route.link.serves(self.cluster) && route.link.shunned_for(now) == 0);
         let favourite = match placement {
             Placement::First(_) => None,
-            Placement::Any(_, coming) => (healthy.clone().min_by_key(|route| route.link.rank))
+            Placement::Any(_, coming) => (healthy.clone().min_by_key(|route| route.link.rank(now)))
                 .filter(|route| route.link.requests() + coming <= SPREAD_FROM),
         };
         favourite
             .or_else(|| healthy.next())
             .or_else(|| {
-                self.open_routes().min_by_key(|route| (!route.up, route.link.shunned_for(now), route.link.rank))
+                self.open_routes().min_by_key(|route| (!route.up, route.link.shunned_for(now), route.link.rank(now)))
             })
             .map(|route| &route.link)
             .ok_or_else(|| self.why_unreachable())

@@ -1,5 +1,8 @@
 //! `bench`.
 
+use std::io::{Write, read_to_string};
+use std::net::TcpStream;
+
 use roundel_tests::cluster::Cluster;
 
 use super::json;
@@ -23,4 +26,16 @@ fn a_fixed_rate_is_never_exceeded() {
     assert!((1..=100).contains(&results["reads"]["calls"].as_u64().unwrap()), "{results}");
     assert!(results["reads"]["p50_us"].as_u64() <= results["reads"]["max_us"].as_u64());
     assert_eq!(results["writes"]["calls"], 0);
+}
+
+#[test]
+fn one_client_calls_every_node_of_a_ring_that_is_larger_than_its_replicas() {
+    let cluster = Cluster::start_with(5, &["--cache"]);
+    cluster.command(&["bench", "--duration", "2", "--rate", "500", "--writes", "0", "--keys", "200"]).success();
+    for node in &cluster.nodes {
+        let mut stream = TcpStream::connect(&node.address).unwrap();
+        stream.write_all(b"stats\r\nquit\r\n").unwrap();
+        let stats = read_to_string(stream).unwrap();
+        assert!(stats.contains("STAT cmd_get ") && !stats.contains("STAT cmd_get 0\r"), "{stats}");
+    }
 }
