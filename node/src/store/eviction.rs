@@ -2,7 +2,8 @@
 //!
 //! A hand goes round the indexes. Among the next few items it evicts the least read, and of those
 //! the one written longest ago. It cools items that have been read only when they leave unread ones
-//! little room, so a scan of new keys pushes out other unread keys and not the working set.
+//! little room, so a scan of new keys pushes out other unread keys and not the working set. A key
+//! that comes back while it is among the [`Ghosts`] starts warm.
 //!
 //! An eviction spreads to the key's other replicas, and a read touches only some of them. So
 //! replicas pass each other [`Tidings`] of both. Telling of every read would double its cost.
@@ -11,10 +12,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use roundel_ring::{Partition, Stamp};
+use roundel_ring::{Partition, Position, Stamp};
 use smallvec::SmallVec;
 
 use super::Store;
+use super::ghosts::Ghosts;
 use super::index::Bucket;
 use super::shard::Shard;
 use super::table::{Key, Place};
@@ -27,7 +29,8 @@ const LEAST_COLD_PERCENT: u64 = 15;
 /// While they have less than this, it cools everything once in so many times the cache's size
 /// evicted. Otherwise a working set that has been abandoned would keep its room for ever.
 const AMPLE_COLD_PERCENT: u64 = 70;
-const TURNOVERS_PER_AGEING: u64 = 2;
+const TURNOVERS_PER_AGEING: u64 = 4;
+const HEAT_ON_RETURN: u8 = 2;
 /// A record's header and its share of the index.
 const ITEM_OVERHEAD: usize = 24;
 /// Past this, tidings are dropped. Anti-entropy carries the evictions instead.
@@ -46,13 +49,14 @@ pub struct Hand {
     evicted_since_ageing: u64,
     partitions_to_age: usize,
     dice: u32,
+    ghosts: Ghosts,
 }
 
 impl Hand {
     pub fn new(first_partition: usize, partitions: usize) -> Self {
         let place = Place { partition: (first_partition as u16).into(), bucket: 0 };
-        let (victim_size, evicted_since_ageing, partitions_to_age, dice) = Default::default();
-        Self { first_partition, partitions, place, victim_size, evicted_since_ageing, partitions_to_age, dice }
+        let (victim_size, evicted_since_ageing, partitions_to_age, dice, ghosts) = Default::default();
+        Self { first_partition, partitions, place, victim_size, evicted_since_ageing, partitions_to_age, dice, ghosts }
     }
 
     fn next_partition(&mut self) {
@@ -105,6 +109,16 @@ impl Shard {
         heat > 0
     }
 
+    /// Every replica sees the eviction and the write, so this needs no telling.
+    #[inline]
+    pub(super) fn note_arrival(&mut self, key: &Key) {
+        if self.hand.ghosts.take(key.position)
+            && let Some(place) = self.table.find(key)
+        {
+            self.table.set_heat(place, self.table.bucket(place).heat().max(HEAT_ON_RETURN));
+        }
+    }
+
     fn tell_of_read(&mut self, key: &Key, heat: u8) {
         if self.common.evict && !self.common.solo.load(Relaxed) && self.has_room_for_tidings() {
             put_bytes(&mut self.tidings.read, key.bytes);
@@ -132,6 +146,8 @@ impl Shard {
     fn note_eviction(&mut self, place: Place) -> u64 {
         let entry = self.table.entry(place);
         let size = (entry.key.len() + entry.record.item.value.len() + ITEM_OVERHEAD) as u64;
+        self.hand.ghosts.fit(self.table.counts.values, self.table.counts.bytes);
+        self.hand.ghosts.insert(Position::of(entry.key));
         self.table.set_heat(place, 0);
         let hand = &mut self.hand;
         hand.victim_size = if hand.victim_size == 0 { size } else { (15 * hand.victim_size + size + 8) / 16 };

@@ -13,6 +13,7 @@
 mod arena;
 mod compaction;
 mod eviction;
+mod ghosts;
 mod index;
 mod journal;
 pub mod log;

@@ -290,6 +290,7 @@ impl Shard {
         if record.is_value() {
             self.items_written += 1;
             if self.common.evict && self.table.counts.bytes > before {
+                self.note_arrival(key);
                 self.make_room(self.table.counts.bytes - before);
             }
         }

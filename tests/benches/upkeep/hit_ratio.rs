@@ -10,16 +10,16 @@ use roundel_tests::cluster::{Cluster, Ports, Process, wait_until};
 
 use crate::Settings;
 use crate::driver::{Driver, scatter};
-use crate::probe::{MIB, peak_resident};
+use crate::probe::{MIB, peak_resident, reports};
 
-const EXPONENT: f64 = 0.99;
 const BATCH: u64 = 200;
 /// Gets between two scans, and keys in a scan.
 const SCAN: (u64, u64) = (500_000, 100_000);
 
-/// The key of the `turn`th get, by the inverse of the continuous distribution.
-fn zipf(turn: u64, keys: u64) -> u64 {
-    let (uniform, power) = (scatter(turn, 1 << 53) as f64 / (1u64 << 53) as f64, 1.0 - EXPONENT);
+/// The key of the `turn`th get, by the inverse of the continuous distribution. `skew` is its exponent in
+/// hundredths, and not 100.
+fn zipf(turn: u64, keys: u64, skew: u64) -> u64 {
+    let (uniform, power) = (scatter(turn, 1 << 53) as f64 / (1u64 << 53) as f64, 1.0 - skew as f64 / 100.0);
     (((keys as f64).powf(power) - 1.0) * uniform + 1.0).powf(1.0 / power) as u64
 }
 
@@ -32,7 +32,7 @@ fn get_or_set(driver: &mut Driver, keys: impl Iterator<Item = u64>) -> u64 {
 }
 
 fn hit_ratio(addresses: &[String], settings: &Settings) -> f64 {
-    let (keys, gets) = (settings.get("keys"), settings.get("gets"));
+    let (keys, gets, skew) = (settings.get("keys"), settings.get("gets"), settings.get("skew"));
     let mut drivers: Vec<_> = addresses.iter().map(|address| Driver::connect(address)).collect();
     let (mut counted, mut missed) = (0, 0);
     for first in (0..gets).step_by(BATCH as usize) {
@@ -42,7 +42,7 @@ fn hit_ratio(addresses: &[String], settings: &Settings) -> f64 {
                 get_or_set(driver, first..first + BATCH);
             }
         }
-        let misses = get_or_set(driver, (first..first + BATCH).map(|turn| zipf(turn, keys)));
+        let misses = get_or_set(driver, (first..first + BATCH).map(|turn| zipf(turn, keys, skew)));
         if first >= gets / 3 {
             (counted, missed) = (counted + BATCH, missed + misses);
         }
@@ -56,6 +56,9 @@ pub fn compare(settings: &Settings) {
     let ratio = hit_ratio(&cluster.addresses(), settings);
     let resident = cluster.nodes.iter().map(|node| peak_resident(node.pid())).max().unwrap();
     println!("roundel:   {:.2}% hits in {:.1} MiB", 100.0 * ratio, resident as f64 / MIB);
+    let usage = reports(&cluster)[0].usage;
+    let [records, tombstones] = [usage.bytes, usage.tombstone_bytes].map(|bytes| bytes as f64 / MIB);
+    println!("           {} items in {records:.1} MiB, with {tombstones:.1} MiB of tombstones", usage.items);
 
     // Its -m leaves out its hash table and its program, so it ends up with a little more than Roundel had.
     let (ports, items) = (Ports::reserve(1), ((resident >> 20) - 5).to_string());

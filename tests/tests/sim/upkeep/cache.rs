@@ -67,6 +67,15 @@ async fn keys_read_at_one_replica_survive_a_scan_of_ten_times_the_memory() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn keys_that_come_back_soon_after_their_eviction_survive_a_scan() {
+    let (sim, value) = (small(2, true).await, "x".repeat(1000));
+    for keys in [0..300, 1000..4000, 0..300, 5000..9000] {
+        fill(sim.via("ash"), keys, &value).await;
+    }
+    assert!(hits(sim.via("birch"), 0..300, &value).await > 150);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_working_set_that_moves_displaces_the_old_one() {
     let (sim, value) = (small(2, true).await, "x".repeat(1000));
     for keys in [0..1400, 2000..3400, 4000..5400] {
