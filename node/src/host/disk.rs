@@ -45,6 +45,15 @@ pub trait Disk: Send + Sync + 'static {
 pub trait DiskFile: Send + Sync {
     fn read_all(&self) -> Io<'_, Vec<u8>>;
 
+    /// Gives `length` bytes, or fewer if the file ends first.
+    fn read_at(&self, offset: u64, length: usize) -> Io<'_, Vec<u8>> {
+        Box::pin(async move {
+            let all = self.read_all().await?;
+            let rest = all.get(offset as usize..).unwrap_or_default();
+            Ok(rest[..length.min(rest.len())].to_vec())
+        })
+    }
+
     /// Writes all of `bytes`, growing the file if need be. After an error, any part may be there.
     fn write_at<'a>(&'a self, offset: u64, bytes: &'a [u8]) -> Io<'a, ()>;
 

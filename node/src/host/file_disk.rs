@@ -1,7 +1,7 @@
 //! The data dir on a real filesystem: locked against a second node, and private to its user.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
-use std::io;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -127,6 +127,15 @@ impl DiskFile for File {
         Box::pin(async {
             let mut bytes = vec![0; self.metadata()?.len() as usize];
             self.read_exact_at(&mut bytes, 0)?;
+            Ok(bytes)
+        })
+    }
+
+    fn read_at(&self, offset: u64, length: usize) -> Io<'_, Vec<u8>> {
+        Box::pin(async move {
+            let (mut file, mut bytes) = (self, Vec::with_capacity(length));
+            file.seek(SeekFrom::Start(offset))?;
+            file.take(length as u64).read_to_end(&mut bytes)?;
             Ok(bytes)
         })
     }

@@ -130,10 +130,8 @@ impl Node {
     }
 
     async fn compact(&self, store: &Store) {
-        loop {
-            sleep(IDLE_TICK).await;
-            // A failed log is replaced, store and all, by `keep_place_in_map`.
-            let _ = store.compact_if_due(self.is_busy()).await;
-        }
+        // A failed log is replaced, store and all, by `keep_place_in_map`.
+        let _ = store.keep_compact(|| self.is_busy()).await;
+        std::future::pending().await
     }
 }

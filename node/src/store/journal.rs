@@ -7,6 +7,7 @@ use roundel_ring::{Partition, Stamp};
 
 use super::Store;
 use super::record::{Record, Votes, decode_with_votes, encode_with_votes};
+use super::version::Version;
 use crate::codec::Take;
 
 const PUT: u8 = 1;
@@ -40,6 +41,37 @@ pub fn drop_partition(partition: Partition, out: &mut Vec<u8>) {
 pub fn flush(stamp: Stamp, out: &mut Vec<u8>) {
     out.push(FLUSH);
     out.extend_from_slice(&stamp.0.to_le_bytes());
+}
+
+/// What an entry says of its key: enough to tell whether it is still the key's last word.
+pub struct Claim {
+    /// That of no record, if the entry has only votes.
+    pub version: Version,
+    pub promise: Stamp,
+}
+
+impl Claim {
+    /// `None` for an entry that only undoes earlier ones.
+    #[inline]
+    pub fn of(mut entry: &[u8]) -> Option<(&[u8], Self)> {
+        match entry.take_u8()? {
+            PUT => {
+                let (key, record, votes) = decode_with_votes(&mut entry)?;
+                Some((key, Self { version: record.version, promise: votes.promise }))
+            }
+            VOTES => {
+                let (_voted, promise) = (entry.take_u8()?, Stamp(entry.take_u64()?));
+                Some((entry, Self { version: Version::default(), promise }))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The stamp of a flush entry.
+#[inline]
+pub fn flush_stamp(entry: &[u8]) -> Option<Stamp> {
+    entry.strip_prefix(&[FLUSH])?.take_u64().map(Stamp)
 }
 
 /// Applies entries, in order, to a store that has no log yet.

@@ -1,13 +1,13 @@
 //! How fast replicas converge, refill and replay, and how much disk the log takes.
 
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use roundel_tests::cluster::{Cluster, Node};
 
 use crate::Settings;
 use crate::driver::{KEY_LENGTH, fill};
-use crate::probe::{agree, cpu_seconds, folder_bytes, peak_during, reports, time_until};
+use crate::probe::{MIB, agree, cpu_seconds, folder_bytes, peak_during, reports, time_until};
 
 const OFTEN: Duration = Duration::from_millis(10);
 
@@ -66,12 +66,17 @@ pub fn replay(settings: &Settings) {
     }
 }
 
+/// Only `hot-percent` of the keys are overwritten, and the rest must be copied over and over.
 pub fn disk(settings: &Settings) {
-    let (keys, value, cluster) = (settings.get("keys"), settings.get("value"), Cluster::start(3));
+    let (keys, value, hot) = (settings.get("keys"), settings.get("value"), settings.get("hot-percent"));
+    let cluster = Cluster::start(settings.get("nodes") as usize);
     let addresses = cluster.addresses();
     let largest = || cluster.nodes.iter().map(|node| folder_bytes(&node.data_dir)).max().unwrap();
-    let overwrite = || (0..=settings.get("overwrites")).for_each(|_| fill(&addresses, 0..keys, |_| value));
+    fill(&addresses, 0..keys, |_| value);
+    let (began, writes) = (Instant::now(), settings.get("overwrites") * keys);
+    let overwrite = || (0..writes * 100 / (keys * hot)).for_each(|_| fill(&addresses, 0..keys * hot / 100, |_| value));
     let (peak, at_once) = (peak_during(overwrite, largest), largest());
+    println!("{:.0} sets/s, and {:.1} MiB at most", writes as f64 / began.elapsed().as_secs_f64(), peak as f64 / MIB);
     sleep(Duration::from_secs(3));
     let live = (keys * (KEY_LENGTH + value)) as f64;
     let [peak, at_once, later] = [peak, at_once, largest()].map(|bytes| bytes as f64 / live);

@@ -1,12 +1,13 @@
-//! What a refill costs the clients of the other nodes.
+//! What a refill and a compaction cost clients.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use crate::Settings;
-use crate::driver::{Driver, scatter};
+use crate::driver::{Driver, fill, scatter};
 use crate::healing::{filled, time_start};
+use crate::probe::folder_bytes;
 
 struct Clients {
     addresses: Vec<String>,
@@ -60,7 +61,8 @@ impl Clients {
 /// Prints the distribution, and gives its 99th percentile.
 fn show(what: &str, latencies: &[Duration]) -> f64 {
     let [p50, p90, p99, p999] = [500, 900, 990, 999].map(|mille| latencies[latencies.len() * mille / 1000]);
-    println!("{what}: p50 {p50:.2?}, p90 {p90:.2?}, p99 {p99:.2?}, p99.9 {p999:.2?}");
+    let most = latencies[latencies.len() - 1];
+    println!("{what}: p50 {p50:.2?}, p90 {p90:.2?}, p99 {p99:.2?}, p99.9 {p999:.2?}, most {most:.2?}");
     p99.as_secs_f64()
 }
 
@@ -75,4 +77,25 @@ pub fn during_refill(settings: &Settings) {
     cluster[2].wipe();
     let refilling = clients.run(Some(rate), || println!("refilled in {:.2} s", time_start(&mut cluster[2])));
     println!("p99 is {:.2}x normal", show("refilling", &refilling) / normal);
+}
+
+/// The hardest case: the oldest segments hold only live records, so all of them must be copied.
+pub fn during_compaction(settings: &Settings) {
+    let (keys, cluster) = (settings.get("keys"), filled(1, settings.get("keys")));
+    let clients = Clients { addresses: cluster.addresses(), connections: 4, keys };
+    let size = || folder_bytes(&cluster[0].data_dir);
+    show("normal", &clients.run(Some(8000.0), || sleep(Duration::from_secs(2))));
+    // To just short of the size at which a busy node compacts.
+    let due = (keys * 141) * 17 / 10;
+    while size() < due - due / 50 {
+        fill(&clients.addresses, 0..keys / 100, |_| 100);
+    }
+    let (mut driver, before) = (Driver::connect(&cluster[0].address), size());
+    let compacting = clients.run(Some(8000.0), || {
+        while size() > before - before / 50 {
+            driver.set((0..50).map(|key| (key, 100)), 0);
+            sleep(Duration::from_millis(1));
+        }
+    });
+    show("compacting", &compacting);
 }

@@ -19,11 +19,20 @@ const MEASUREMENTS: &[Measurement] = &[
     ("refill", &[("keys", 1_000_000)], healing::refill),
     ("replay", &[("keys", 1_000_000)], healing::replay),
     ("refill-latency", &[("keys", 1_000_000), ("connections", 16)], latency::during_refill),
-    ("disk", &[("keys", 200_000), ("overwrites", 20), ("value", 100)], healing::disk),
+    (
+        "disk",
+        &[("keys", 200_000), ("overwrites", 20), ("value", 100), ("hot-percent", 100), ("nodes", 3)],
+        healing::disk,
+    ),
+    ("compaction-latency", &[("keys", 1_000_000)], latency::during_compaction),
     ("shifting-sizes", &[("mib", 128), ("nodes", 3), ("down", 0)], memory::shifting_sizes),
     ("short-lived", &[("mib", 64), ("value", 1000), ("mib-per-second", 12)], memory::short_lived),
     ("per-item", &[("keys", 1_000_000), ("nodes", 1)], memory::per_item),
-    ("hit-ratio", &[("mib", 64), ("nodes", 3), ("keys", 1_000_000), ("gets", 3_000_000)], hit_ratio::compare),
+    (
+        "hit-ratio",
+        &[("mib", 64), ("nodes", 3), ("keys", 1_000_000), ("gets", 3_000_000), ("skew", 99)],
+        hit_ratio::compare,
+    ),
 ];
 
 pub struct Settings(Vec<(&'static str, u64)>);

@@ -5,6 +5,7 @@
 //! turns all that is waiting into one block and one sync. The caller bounds the buffer by watching
 //! [`Log::backlog`].
 
+mod reader;
 mod recovery;
 mod reserve;
 mod segment;
@@ -20,6 +21,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use roundel_ring::Life;
 use tokio::sync::{Notify, mpsc, oneshot};
 
+pub use self::reader::{Chunk, Reader};
 use self::recovery::Found;
 use self::segment::{BLOCK_HEADER, ENTRY_HEADER, Segment};
 use self::writer::{Head, Writer};
@@ -83,14 +85,18 @@ struct Shared {
     /// Bytes of entries appended, and synced, since the log was opened.
     appended: AtomicU64,
     durable: AtomicU64,
+    commits: AtomicU64,
     /// Wakes the writer.
     wake: Notify,
     /// Wakes those who wait for `durable` or `failure`.
     progress: Notify,
+    /// Wakes whoever compacts, when a segment is sealed.
+    rolled: Notify,
     failure: OnceLock<LogFailure>,
     closed: AtomicBool,
     room: AtomicU8,
     headroom: AtomicU64,
+    ceiling: AtomicU64,
     /// Each sealed segment and its length, oldest first.
     sealed: Mutex<Vec<(Segment, u64)>>,
     sealed_bytes: AtomicU64,
@@ -202,12 +208,15 @@ impl Log {
             pending: Mutex::new(Pending { queue: VecDeque::new(), block: vec![0; BLOCK_HEADER] }),
             appended: AtomicU64::new(0),
             durable: AtomicU64::new(0),
+            commits: AtomicU64::new(0),
             wake: Notify::new(),
             progress: Notify::new(),
+            rolled: Notify::new(),
             failure: OnceLock::new(),
             closed: AtomicBool::new(false),
             room: AtomicU8::new(Room::Plenty as u8),
             headroom: AtomicU64::new(0),
+            ceiling: AtomicU64::new(u64::MAX),
             sealed: Mutex::default(),
             sealed_bytes: AtomicU64::new(0),
             open_bytes: AtomicU64::new(0),
@@ -258,6 +267,11 @@ impl Log {
         Lsn(self.0.durable.load(Acquire))
     }
 
+    /// How many groups of entries have been synced since the log was opened.
+    pub fn commits(&self) -> u64 {
+        self.0.commits.load(Relaxed)
+    }
+
     /// Commits, and waits until `lsn` is durable. On a full disk that lasts until space is freed.
     /// Cancel-safe.
     pub async fn synced(&self, lsn: Lsn) -> Result<(), LogFailure> {
@@ -289,6 +303,16 @@ impl Log {
         if self.0.headroom.swap(bytes, Relaxed) != bytes {
             self.0.wake.notify_one();
         }
+    }
+
+    /// Slows every commit while the log is larger than `bytes`.
+    pub fn set_ceiling(&self, bytes: u64) {
+        self.0.ceiling.store(bytes, Relaxed);
+    }
+
+    /// Resolves once a segment has been sealed since it last did. For one caller.
+    pub async fn rolled(&self) {
+        self.0.rolled.notified().await;
     }
 
     /// Why the log stopped, if it has.

@@ -63,12 +63,16 @@ impl Segment {
 
     /// Where the entries of the block at `offset` lie and their checksum, if its header is sound.
     fn header_at(self, file: &[u8], offset: usize) -> Option<(Range<usize>, u64)> {
-        let start = offset + BLOCK_HEADER;
-        let header = file.get(offset..start)?;
+        let (length, checksum) = self.read_header(offset, file.get(offset..)?)?;
+        Some((offset + BLOCK_HEADER..offset + BLOCK_HEADER + length, checksum))
+    }
+
+    /// The length and checksum of a block's entries, given the file's `bytes` from its `offset` on.
+    pub fn read_header(self, offset: usize, bytes: &[u8]) -> Option<(usize, u64)> {
+        let header = bytes.get(..BLOCK_HEADER)?;
         let mut fields = header.strip_prefix(BLOCK_MARK)?;
         let (length, checksum) = (fields.get_u32_le() as usize, fields.get_u64_le());
-        (fields.get_u64_le() == self.header_checksum(offset as u64, &header[..16]))
-            .then_some((start..start + length, checksum))
+        (fields.get_u64_le() == self.header_checksum(offset as u64, &header[..16])).then_some((length, checksum))
     }
 
     /// Finds every whole block in `file`, stepping over damage.
@@ -76,7 +80,7 @@ impl Segment {
         let mut scan = Scan { blocks: Vec::new(), damage: None, end: preamble::LENGTH, tail: Tail::Open };
         loop {
             if let Some((entries, checksum)) = self.header_at(file, scan.end)
-                && file.get(entries.clone()).is_some_and(|entries| xxh3_64(entries) == checksum)
+                && is_whole(file.get(entries.clone()), checksum)
             {
                 scan.end = entries.end;
                 if entries.is_empty() {
@@ -117,6 +121,10 @@ pub enum Tail {
     Torn,
     /// The seal, which promises that the next segment exists.
     Sealed,
+}
+
+pub fn is_whole(entries: Option<&[u8]>, checksum: u64) -> bool {
+    entries.is_some_and(|entries| xxh3_64(entries) == checksum)
 }
 
 /// The entries of a block whose checksum holds.

@@ -18,6 +18,9 @@ use crate::store::preamble;
 /// How often to look for space while there is too little.
 pub const RETRY: Duration = Duration::from_millis(250);
 
+/// Added to each commit while the log is above its ceiling. Compaction needs few commits, and clients many.
+const BRAKE: Duration = Duration::from_millis(4);
+
 static ZEROS: [u8; 32 << 10] = [0; _];
 const MOST_PADDING: u64 = 256 << 10;
 
@@ -83,6 +86,9 @@ impl Writer {
             } else {
                 let _ = timeout(RETRY, log.wake.notified()).await;
             }
+            if self.size() + self.reserve.held() > log.ceiling.load(Relaxed) {
+                sleep(BRAKE).await;
+            }
             self.check_open()?;
             let mut last = false;
             while !last {
@@ -116,13 +122,14 @@ impl Writer {
     }
 
     async fn append(&mut self, block: &mut [u8]) -> Result<(), Stop> {
-        // Replay reads a segment whole, so segments stay small next to the data.
-        if self.head.end >= (self.size() / 16).clamp(4 << 20, 64 << 20) {
+        // Replay and compaction take a segment whole, so segments stay small next to the data.
+        if self.head.end >= (self.size() / 32).clamp(4 << 20, 64 << 20) {
             self.roll().await?;
         }
         self.write(block).await?;
         self.check_open()?;
         self.log.durable.fetch_add((block.len() - BLOCK_HEADER) as u64, Release);
+        self.log.commits.fetch_add(1, Relaxed);
         self.log.progress.notify_waiters();
         Ok(())
     }
@@ -138,6 +145,7 @@ impl Writer {
         self.write(&mut [0; BLOCK_HEADER]).await?;
         let sealed = std::mem::replace(&mut self.head, next);
         self.log.add_sealed(sealed.segment, sealed.length);
+        self.log.rolled.notify_one();
         self.publish_size();
         Ok(())
     }

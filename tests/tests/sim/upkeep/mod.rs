@@ -1,6 +1,7 @@
 //! Replicas heal themselves, what is deleted stays deleted, and memory and disk stay bounded.
 
 mod cache;
+mod compaction;
 mod deletes;
 mod disks;
 mod healing;
