@@ -26,7 +26,7 @@ struct Garbage(u64, u64);
 const DUE_WHEN_IDLE: Garbage = Garbage(50, 1 << 20);
 const DUE_WHEN_BUSY: Garbage = Garbage(70, 8 << 20);
 /// From here writes are slowed, until compaction catches up.
-const TOO_MUCH: Garbage = Garbage(100, 16 << 20);
+const TOO_MUCH: Garbage = Garbage(90, 16 << 20);
 
 /// Bytes that the log adds to a packed record.
 const ENTRY_OVERHEAD: u64 = 5;
@@ -187,9 +187,11 @@ impl<'a> Compactor<'a> {
             let now = (self.log.appended(), self.log.commits());
             let by_clients = (now.0.0 - self.since.0.0).saturating_sub(self.unsynced);
             let in_each_commit = by_clients / (now.1 - self.since.1).max(1);
+            // A run of segments with no garbage frees nothing, so it must be passed much faster than clients write.
+            let lead = if self.log.size() > self.ceiling { 16 } else { 4 };
             // Well under the backlog at which a replica refuses writes.
             let most = (self.store.memory().limit() / 64).clamp(1 << 20, 8 << 20);
-            (self.unsynced, self.allowance, self.since) = (0, (4 * in_each_commit).clamp(STEP, most), now);
+            (self.unsynced, self.allowance, self.since) = (0, (lead * in_each_commit).clamp(STEP, most), now);
         }
         if self.visits >= VISITS {
             self.visits = 0;
