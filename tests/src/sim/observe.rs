@@ -165,8 +165,9 @@ impl Sim {
             stores.insert(node.id(), view.store.clone());
         }
         let stores: Vec<_> = map.ring.members().iter().map(|member| stores.get(&member.node)).collect();
-        if stores.iter().flatten().map(|store| store.flushed()).collect::<Vec<_>>().windows(2).any(|it| it[0] != it[1])
-        {
+        // With one copy of each key, nothing passes a flush from node to node, and nothing needs to.
+        let flushes: Vec<_> = stores.iter().flatten().map(|store| store.flushed()).collect();
+        if map.ring.copies() > 1 && flushes.windows(2).any(|pair| pair[0] != pair[1]) {
             return Err("a flush has not reached every node".into());
         }
         let mut accesses: Vec<_> = stores.iter().map(|store| store.map(|store| store.access())).collect();

@@ -284,6 +284,8 @@ impl<'a> Nemesis<'a> {
         let is_safe = map.ring.copies().min(map.target().copies()) >= 3
             && lost.is_none_or(|life| !has(&map, life))
             && has(&map, node.store().life)
+            // A wiped disk took a vote on the map with it, even if the life that it held is out of the map.
+            && map.voters().iter().all(|&voter| self.sim.nodes().iter().any(|node| node.id() == voter))
             && self.sim.nodes().len() == self.sim.names().iter().filter(|it| self.sim.ending(it).is_none()).count();
         if is_safe {
             *lost = Some(node.store().life);
