@@ -52,9 +52,9 @@ impl Node {
         view.store.evicts() && view.targets.iter().any(|target| is_crowded(self.signals_of(target)))
     }
 
-    pub(super) async fn wait_for_purge(&self, view: &View) {
+    pub(super) async fn wait_for_purge(&self, view: &View, deadline: Instant) {
         self.events.note(Event::WriteSlowed);
-        let until = Instant::now() + MOST_SLOWING;
+        let until = deadline.min(Instant::now() + MOST_SLOWING);
         while self.is_anyone_crowded(view) && Instant::now() < until {
             sleep(Duration::from_millis(5)).await;
         }

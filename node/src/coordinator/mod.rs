@@ -136,7 +136,7 @@ impl Node {
         deadline: Deadline,
     ) {
         if self.is_anyone_crowded(&view) && stage.iter().any(|&at| may_grow(&commands[at].op)) {
-            Box::pin(self.wait_for_purge(&view)).await;
+            Box::pin(self.wait_for_purge(&view, deadline.ask)).await;
         }
         let atomic = |&at: &usize| match &commands[at].op {
             Op::Atomic(atomic) => Some((at, &*commands[at].key, atomic.clone())),

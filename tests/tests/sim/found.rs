@@ -6,8 +6,10 @@ use futures_util::future::join_all;
 use roundel::command::Failure;
 use roundel::events::Event;
 use roundel::membership::Change;
+use roundel::peer::wire::Kind;
 use roundel::settings::{Quorum, Settings};
-use roundel_tests::sim::Sim;
+use roundel_tests::history::Request;
+use roundel_tests::sim::{Sim, Traffic};
 
 use crate::TREES;
 
@@ -108,4 +110,25 @@ async fn replicas_that_a_split_cache_gives_up_on_have_stopped_serving() {
         sim.run_for(SECOND).await;
         assert_eq!(sim.via("elm").get(key).await.unwrap().as_deref(), Some("new"));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_waits_to_join_and_then_for_a_purge_keeps_its_deadline() {
+    let settings = Settings { cache: Some(true), memory: 64 << 10, ..Settings::default() };
+    let sim = Sim::with_settings(TREES, settings).await;
+    let control = sim.hold_messages(Traffic::of(Kind::Control));
+    let deletes = (0..500).map(|number| (format!("gone:{number}"), Request::Delete));
+    sim.via("ash").unrecorded().pipeline(deletes.collect()).await;
+    sim.kill("cedar");
+    sim.start("cedar");
+    sim.run_for(SECOND).await;
+
+    // Cedar gets its place in the map just before the write would give up on that.
+    let (client, began) = (sim.via("cedar"), sim.unix_time());
+    let rejoin = async {
+        sim.run_for(SECOND * 14 / 10).await;
+        control.lift();
+    };
+    let _ = tokio::join!(biased; client.set("key", "value"), rejoin);
+    assert!(sim.count(Event::WriteSlowed) > 0 && sim.unix_time() - began < 2 * SECOND);
 }
