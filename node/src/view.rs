@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use roundel_ring::{ClusterMap, Epoch, Fingers, Member, NodeId, Partition, PartitionSet, Ring, Slot, Stamp};
 use smallvec::SmallVec;
@@ -23,6 +24,14 @@ pub struct Target {
     pub node: NodeId,
     /// `None` for this node.
     pub peer: Option<Arc<Peer>>,
+}
+
+impl Target {
+    /// Whether it is worth asking, to someone who will wait no longer than `patience`. This node always is.
+    #[inline]
+    pub fn is_responsive(&self, now: u64, patience: Duration) -> bool {
+        self.peer.as_ref().is_none_or(|peer| peer.is_responsive(now, patience))
+    }
 }
 
 /// The replicas in one ring.

@@ -5,7 +5,7 @@ use roundel_ring::Stamp;
 use tokio::time::Instant;
 
 use super::Values;
-use super::round::{NOBODY, Phase, Poll, Query, Round, Stale};
+use super::round::{Phase, Poll, Query, Round, Stale};
 use crate::codec::Take;
 use crate::node::Node;
 use crate::peer::wire::Kind;
@@ -110,11 +110,6 @@ impl<'a> Ask<'a> {
             fetched: false,
         });
         self.polls.len() - 1
-    }
-
-    /// Tells all of a key's replicas that the round under `ballot` is over.
-    pub fn push_release(&mut self, key: Key<'a>, group: u16, ballot: Stamp) {
-        self.push(key, group, Want::Release(ballot), NOBODY);
     }
 
     #[inline]

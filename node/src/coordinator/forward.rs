@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use tokio::time::{Instant, sleep_until};
 
 use super::proposer::{Lanes, lane_of};
+use super::round::Stale;
 use super::{AtomicAt, Deadline};
 use crate::codec::put_bytes;
 use crate::command::{Atomic, Cause, Failure, Outcome};
@@ -27,13 +28,23 @@ const PASS_OVER_AFTER: Duration = Duration::from_millis(400);
 const GIVE_UP_AFTER: Duration = Duration::from_millis(800);
 const CHECK_EVERY: Duration = Duration::from_millis(50);
 
+/// The command was not run, and is to be sent again by a newer map.
+pub const MOVED: Outcome = Outcome::Failed(Failure::NotApplied(Cause::Overtaken));
+
 /// Whether running it twice, or never, changes nothing.
 pub fn is_harmless(atomic: &Atomic) -> bool {
     matches!(atomic, Atomic::Read(get) if !get.may_win && get.create.is_none())
 }
 
-/// Whether each peer is fit to be sent commands.
-type Verdicts = SmallVec<[(roundel_ring::NodeId, bool); 4]>;
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Willing,
+    PassOver,
+    /// It has a newer map, which may name its successor. Passing it over by this one could start a rival round.
+    Ahead,
+}
+
+type Verdicts = SmallVec<[(roundel_ring::NodeId, Verdict); 4]>;
 
 /// The commands that went to one proposer.
 struct Parcel<'v> {
@@ -51,25 +62,45 @@ struct Forwarding<'v, 'a> {
     parcels: SmallVec<[Parcel<'v>; 3]>,
     /// Those that said that they would not run them.
     unwilling: Vec<&'v Peer>,
-    outcomes: Vec<Outcome>,
+    outcomes: &'v mut [Outcome],
 }
 
 impl Node {
     pub(super) async fn run_atomic(&self, commands: &[AtomicAt<'_>], deadline: Deadline) -> Vec<Outcome> {
+        let mut outcomes = vec![MOVED; commands.len()];
+        let mut places: Vec<usize> = (0..commands.len()).collect();
+        while let Some(view) = self.view().filter(|_| Instant::now() < deadline.end) {
+            self.forward(&view, commands, places, &mut outcomes, deadline).await;
+            places = (0..commands.len()).filter(|&place| outcomes[place] == MOVED).collect();
+            if places.is_empty() {
+                return outcomes;
+            }
+            // The node that has the newer map may die before it is fetched.
+            let until = deadline.ask.min(Instant::now() + PASS_OVER_AFTER);
+            self.events.note(Event::EpochRestart);
+            self.view_where(|next| next.epoch() > view.epoch(), until).await;
+            if Instant::now() >= deadline.ask {
+                break;
+            }
+        }
+        let unsent = outcomes.iter_mut().filter(|outcome| **outcome == MOVED);
+        unsent.for_each(|outcome| *outcome = self.fail(Failure::NotApplied(Cause::NoQuorum)));
+        outcomes
+    }
+
+    /// Sends the commands at `places` by one map. Those that need a newer one stay [`MOVED`].
+    async fn forward(
+        &self,
+        view: &View,
+        commands: &[AtomicAt<'_>],
+        places: Vec<usize>,
+        outcomes: &mut [Outcome],
+        deadline: Deadline,
+    ) {
         let start = Instant::now();
-        let Some(view) = self.view().filter(|_| start < deadline.end) else {
-            return commands.iter().map(|_| self.fail(Failure::NotApplied(Cause::NoQuorum))).collect();
-        };
-        let mut forwarding = Forwarding {
-            node: self,
-            view: &view,
-            commands,
-            mailbox: self.calls.open(),
-            parcels: SmallVec::new(),
-            unwilling: Vec::new(),
-            outcomes: vec![Outcome::Miss; commands.len()],
-        };
-        forwarding.send((0..commands.len()).collect());
+        let (mailbox, parcels, unwilling) = (self.calls.open(), SmallVec::new(), Vec::new());
+        let mut forwarding = Forwarding { node: self, view, commands, mailbox, parcels, unwilling, outcomes };
+        forwarding.send(places);
         let mut timer = std::pin::pin!(sleep_until(start + CHECK_EVERY));
         while forwarding.parcels.iter().any(|parcel| !parcel.places.is_empty()) {
             tokio::select! {
@@ -82,24 +113,37 @@ impl Node {
                 }
             }
         }
-        forwarding.outcomes
     }
 }
 
 impl<'v> Forwarding<'v, '_> {
     /// Each peer is `judged` once for a batch, or one key's commands could go two ways and race.
-    fn proposer_of(&self, partition: Partition, now: u64, judged: &mut Verdicts) -> Option<&'v Peer> {
-        let mut is_willing = |peer: &Peer| {
-            if let Some(&(_, verdict)) = judged.iter().find(|(node, _)| *node == peer.node) {
-                return verdict;
-            }
-            let verdict =
-                peer.is_responsive(now, PASS_OVER_AFTER) && self.unwilling.iter().all(|other| other.node != peer.node);
-            judged.push((peer.node, verdict));
-            verdict
+    fn judge(&self, peer: &Peer, now: u64, judged: &mut Verdicts) -> Verdict {
+        if let Some(&(_, verdict)) = judged.iter().find(|(node, _)| *node == peer.node) {
+            return verdict;
+        }
+        let has_refused = self.unwilling.iter().any(|other| other.node == peer.node);
+        let verdict = if peer.is_responsive(now, PASS_OVER_AFTER) && !has_refused {
+            Verdict::Willing
+        } else if peer.epoch() > self.view.epoch() && peer.silence(now) < PASS_OVER_AFTER {
+            Verdict::Ahead
+        } else {
+            Verdict::PassOver
         };
-        let mut candidates = self.view.proposers(partition).map(|target| self.view.target(target).peer.as_deref());
-        candidates.find(|peer| peer.is_none_or(&mut is_willing)).flatten()
+        judged.push((peer.node, verdict));
+        verdict
+    }
+
+    /// The peer to send to, or `None` for this node.
+    fn proposer_of(&self, partition: Partition, now: u64, judged: &mut Verdicts) -> Result<Option<&'v Peer>, Stale> {
+        for peer in self.view.proposers(partition).map_while(|target| self.view.target(target).peer.as_deref()) {
+            match self.judge(peer, now, judged) {
+                Verdict::Willing => return Ok(Some(peer)),
+                Verdict::Ahead => return Err(Stale),
+                Verdict::PassOver => {}
+            }
+        }
+        Ok(None)
     }
 
     fn send(&mut self, places: Vec<usize>) {
@@ -109,7 +153,7 @@ impl<'v> Forwarding<'v, '_> {
         for place in places {
             let (_, key, atomic) = &self.commands[place];
             let partition = Partition::of(key);
-            let peer = self.proposer_of(partition, now, &mut judged);
+            let Ok(peer) = self.proposer_of(partition, now, &mut judged) else { continue };
             let known = sorted.iter().position(|(parcel, ..)| parcel.peer.map(|p| p.node) == peer.map(|p| p.node));
             let which = known.unwrap_or_else(|| {
                 let mut body = Vec::with_capacity(size_of::<Lanes>() + 40 * room);
@@ -129,7 +173,7 @@ impl<'v> Forwarding<'v, '_> {
             self.parcels.push(parcel);
             let call = self.mailbox.call(tag as u16);
             let went = match peer {
-                None => self.node.queue_atomic(None, call, body.into()),
+                None => self.node.queue_atomic(None, call, self.view.epoch(), body.into()),
                 Some(peer) => {
                     self.node.events.add(Event::AtomicForwarded, count);
                     peer.expect_answer(now);
@@ -158,7 +202,7 @@ impl<'v> Forwarding<'v, '_> {
         let Ok(mut reply) = answer else { return self.send_elsewhere(tag) };
         for place in std::mem::take(&mut parcel.places) {
             self.outcomes[place] = match Outcome::decode(&mut reply) {
-                Some(Outcome::Failed(failure)) => self.node.fail(failure),
+                Some(Outcome::Failed(failure)) if Outcome::Failed(failure) != MOVED => self.node.fail(failure),
                 Some(outcome) => outcome,
                 None => self.node.fail(Failure::Unknown(Cause::ProposerSilent)),
             };

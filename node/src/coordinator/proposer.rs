@@ -17,6 +17,7 @@ use crate::codec::Take;
 use crate::node::Node;
 use crate::peer::Peer;
 use crate::peer::calls::Rebuff;
+use crate::peer::wire::Header;
 
 /// A set of keys, coarsely: one bit for each class of partitions. A clash that is false only delays.
 pub type Lanes = u128;
@@ -34,6 +35,8 @@ pub struct Request {
     /// `None` for this node.
     pub from: Option<Arc<Peer>>,
     pub call: u64,
+    /// The map by which its coordinator chose this node.
+    pub epoch: Epoch,
     /// Each command's key and then its wire form.
     pub body: Bytes,
     pub arrived: Instant,
@@ -47,6 +50,8 @@ struct Queue {
     in_flight: Lanes,
     /// The epoch in which each round in flight began.
     epochs: Vec<Epoch>,
+    /// The node is stopping, so no more waves start.
+    is_closed: bool,
 }
 
 /// Counts a round as in flight under its epoch until it is dropped.
@@ -73,6 +78,9 @@ pub struct Proposer {
 impl Proposer {
     fn next_wave(&self) -> Option<(Vec<Request>, Lanes)> {
         let queue = &mut *self.queue.lock();
+        if queue.is_closed {
+            return None;
+        }
         let (mut wave, mut lanes, mut bytes) = (Vec::new(), 0, 0);
         // A request that waits keeps its lanes from later ones, so that it cannot starve.
         let mut blocked = queue.in_flight;
@@ -96,9 +104,11 @@ impl Proposer {
         queue.in_flight == 0 && queue.waiting.is_empty()
     }
 
-    /// Resolves when nothing is queued or in flight.
-    pub async fn drained(&self) {
-        self.until(|| self.is_idle()).await;
+    /// Starts no more waves, and resolves when those in flight have ended. Requests go on queueing:
+    /// turned away any sooner, they would start rival rounds at the next replica.
+    pub async fn close(&self) {
+        self.queue.lock().is_closed = true;
+        self.until(|| self.queue.lock().in_flight == 0).await;
     }
 
     pub fn begin_round(&self, epoch: Epoch) -> RoundInFlight<'_> {
@@ -124,11 +134,11 @@ impl Proposer {
 }
 
 impl Node {
-    pub(crate) fn take_forward(&self, from: &Arc<Peer>, call: u64, body: Bytes) {
+    pub(crate) fn take_forward(&self, from: &Arc<Peer>, Header { call, epoch, .. }: Header, body: Bytes) {
         // A solo node's writes heed no promise, so it must run no round for a former member.
         let gate = self.view_gate.read();
         let is_willing = !self.stopping.load(Relaxed) && self.is_member() && !self.is_solo();
-        let is_queued = is_willing && self.queue_atomic(Some(from.clone()), call, body);
+        let is_queued = is_willing && self.queue_atomic(Some(from.clone()), call, epoch, body);
         drop(gate);
         if !is_queued {
             self.answer_call(from, call, Err(Rebuff::Unavailable));
@@ -136,7 +146,7 @@ impl Node {
     }
 
     /// `body` starts with its [`Lanes`]. Returns whether there was room for it.
-    pub(super) fn queue_atomic(&self, from: Option<Arc<Peer>>, call: u64, mut body: Bytes) -> bool {
+    pub(super) fn queue_atomic(&self, from: Option<Arc<Peer>>, call: u64, epoch: Epoch, mut body: Bytes) -> bool {
         let Some(lanes) = (&body[..]).take_array().map(Lanes::from_le_bytes) else { return false };
         bytes::Buf::advance(&mut body, size_of::<Lanes>());
         let mut queue = self.proposer.queue.lock();
@@ -145,12 +155,29 @@ impl Node {
         }
         queue.bytes += body.len();
         let may_start = lanes & queue.in_flight == 0;
-        queue.waiting.push_back(Request { from, call, body, arrived: Instant::now(), lanes });
+        queue.waiting.push_back(Request { from, call, epoch, body, arrived: Instant::now(), lanes });
         drop(queue);
         if may_start {
             self.proposer.wake.notify_one();
         }
         true
+    }
+
+    pub(super) fn answer_request(&self, request: &Request, answer: Result<Vec<u8>, Rebuff>) {
+        match &request.from {
+            Some(peer) => self.answer_call(peer, request.call, answer.as_deref().map_err(|&rebuff| rebuff)),
+            None => self.calls.deliver(request.call, answer.map(Bytes::from)),
+        }
+    }
+
+    /// Lets the coordinators of all that is still queued send it elsewhere. The node must be stopping.
+    pub(crate) fn turn_away_queued(&self) {
+        let waiting = {
+            // Shuts out a request that was admitted just before the stop and is yet to be queued.
+            let _gate = self.view_gate.write();
+            std::mem::take(&mut self.proposer.queue.lock().waiting)
+        };
+        waiting.iter().for_each(|request| self.answer_request(request, Err(Rebuff::Unavailable)));
     }
 
     pub(crate) async fn run_proposer(self: Arc<Self>) {

@@ -221,8 +221,7 @@ impl<'a, P: Phase> Round<'a, P> {
     /// Whom to ask next, and who else is responsive.
     fn choose(&self, poll: &Poll, now: u64) -> (Seats, Seats) {
         let group = &self.groups[usize::from(poll.group)];
-        let is_responsive =
-            |target| self.view.target(target).peer.as_ref().is_none_or(|peer| peer.is_responsive(now, self.patience));
+        let is_responsive = |target| self.view.target(target).is_responsive(now, self.patience);
         let responsive: Seats = group.seated().filter(|&(_, target)| is_responsive(target)).map(|(seat, _)| seat).sum();
         let out = poll.refused | poll.skipped;
         let free = group.everyone() & !(out | poll.asked | poll.agreed);

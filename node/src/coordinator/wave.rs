@@ -9,13 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use roundel_ring::Stamp;
+use roundel_ring::{Epoch, Stamp};
 use tokio::time::{Instant, sleep};
 
 use super::Deadline;
 use super::ask::Ask;
-use super::forward::is_harmless;
+use super::forward::{MOVED, is_harmless};
 use super::proposer::Request;
+use super::round::NOBODY;
 use super::write::{Origin, Write};
 use crate::codec::Take;
 use crate::command::{Atomic, Cause, Context, Failure, Item, Outcome};
@@ -39,6 +40,7 @@ struct Step<'a> {
     subject: usize,
     atomic: Atomic<'a>,
     outcome: Outcome,
+    routed_by: Epoch,
     is_open: bool,
 }
 
@@ -82,10 +84,7 @@ impl Node {
             let mut reply = Vec::with_capacity((end - start) * 24);
             wave.steps[start..end].iter().for_each(|step| step.outcome.encode(&mut reply));
             start = end;
-            match &request.from {
-                Some(peer) => self.answer_call(peer, request.call, Ok(&reply)),
-                None => self.calls.deliver(request.call, Ok(reply.into())),
-            }
+            self.answer_request(request, Ok(reply));
         }
     }
 }
@@ -112,7 +111,13 @@ impl<'a> Wave<'a> {
                     });
                     self.subjects.len() - 1
                 });
-                self.steps.push(Step { subject, atomic, outcome: Outcome::Miss, is_open: true });
+                self.steps.push(Step {
+                    subject,
+                    atomic,
+                    outcome: Outcome::Miss,
+                    routed_by: request.epoch,
+                    is_open: true,
+                });
             }
             self.steps.len()
         };
@@ -147,8 +152,10 @@ impl<'a> Wave<'a> {
     /// Takes the open keys through both rounds. Returns the view for the next attempt.
     async fn round(&mut self, view: &Arc<View>) -> Result<Arc<View>, Cause> {
         let node = self.node;
+        self.hand_back_moved(view);
         if view.former_rings.matter() {
-            let partitions = self.subjects.iter().map(|subject| subject.key.partition()).collect();
+            let partitions =
+                self.subjects.iter().filter(|subject| subject.is_open).map(|subject| subject.key.partition()).collect();
             Box::pin(node.await_handover(view, partitions)).await;
         }
         let _in_flight = node.proposer.begin_round(view.epoch());
@@ -165,12 +172,32 @@ impl<'a> Wave<'a> {
         }
         let asked = ask.run(node, view, self.deadline.ask).await;
         if asked.is_err() {
-            return node.next_view(view, self.deadline.ask).await;
+            let next = node.next_view(view, self.deadline.ask).await?;
+            // The new map may name another proposer, which would wait for the promises that were given.
+            self.release(&next, &open, ballot).await;
+            return Ok(next);
         }
         self.draft(view, &open, &mut ask, ballot).await;
         self.apply(view).await?;
         self.store(view, ballot).await;
         Ok(node.view().filter(|view| view.issuer().is_some()).unwrap_or_else(|| view.clone()))
+    }
+
+    /// Gives back the commands that an older map sent here and this one would not, so that their keys
+    /// have one proposer at a time.
+    fn hand_back_moved(&mut self, view: &View) {
+        if self.steps.iter().all(|step| step.routed_by >= view.epoch()) {
+            return;
+        }
+        self.subjects.iter_mut().for_each(|subject| subject.is_open = false);
+        for step in self.steps.iter_mut().filter(|step| step.is_open) {
+            let subject = &mut self.subjects[step.subject];
+            let first = view.proposers(subject.key.partition()).next();
+            if step.routed_by < view.epoch() && first.is_some_and(|first| view.target(first).peer.is_some()) {
+                (step.outcome, step.is_open) = (MOVED, false);
+            }
+            subject.is_open |= step.is_open;
+        }
     }
 
     fn has_waited_enough(&self, view: &View, waited: Duration) -> bool {
@@ -182,15 +209,15 @@ impl<'a> Wave<'a> {
     /// Starts each key that got its promises from the newest record, and lets go of the others.
     async fn draft(&mut self, view: &View, open: &[usize], ask: &mut Ask<'a>, ballot: Stamp) {
         let now = self.node.clock.now();
-        let mut release = Ask::new(view, 0, false);
-        for ((&subject, poll), tally) in open.iter().zip(&ask.polls).zip(ask.tallies.iter_mut()) {
-            let subject = &mut self.subjects[subject];
+        let mut refused = Vec::new();
+        for ((&place, poll), tally) in open.iter().zip(&ask.polls).zip(ask.tallies.iter_mut()) {
+            let subject = &mut self.subjects[place];
             if let Err(cause) = poll.result() {
                 subject.setback = cause;
                 if poll.was_held_up() {
                     subject.held_up_since.get_or_insert_with(Instant::now);
                 }
-                release.push_release(subject.key, poll.group(), ballot);
+                refused.push(place);
                 continue;
             }
             let newest = std::mem::take(&mut tally.newest);
@@ -203,7 +230,18 @@ impl<'a> Wave<'a> {
                 room,
             });
         }
-        let _ = release.run(self.node, view, self.deadline.ask).await;
+        if !refused.is_empty() {
+            self.release(view, &refused, ballot).await;
+        }
+    }
+
+    /// Tells the subjects' replicas that the round under `ballot` will store nothing.
+    async fn release(&self, view: &View, subjects: &[usize], ballot: Stamp) {
+        let mut release = Ask::new(view, subjects.len(), false);
+        for key in subjects.iter().map(|&subject| self.subjects[subject].key) {
+            release.push(key, view.group_id(key.partition()), Want::Release(ballot), NOBODY);
+        }
+        let _ = Box::pin(release.run(self.node, view, self.deadline.ask)).await;
     }
 
     async fn apply(&mut self, view: &View) -> Result<(), Cause> {

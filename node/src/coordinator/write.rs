@@ -114,8 +114,7 @@ impl Node {
 
     fn sloppy_deadline(&self, view: &View, polls: &[Poll]) -> Instant {
         let now = self.clock.uptime_micros();
-        let may_answer =
-            |&target| view.target(target).peer.as_ref().is_none_or(|peer| peer.is_responsive(now, SLOPPY_AFTER));
+        let may_answer = |&target| view.target(target).is_responsive(now, SLOPPY_AFTER);
         let is_worth_waiting = polls.iter().any(|poll| view.group(poll.group()).members.iter().any(may_answer));
         Instant::now() + if is_worth_waiting { SLOPPY_AFTER } else { Duration::ZERO }
     }
@@ -165,8 +164,7 @@ impl Node {
         }
         self.events.note(Event::SloppyWrite);
         let now = self.clock.uptime_micros();
-        let is_live =
-            |&target: &_| view.target(target).peer.as_ref().is_none_or(|peer| peer.is_responsive(now, SLOPPY_AFTER));
+        let is_live = |&target: &_| view.target(target).is_responsive(now, SLOPPY_AFTER);
         // The next successor that answers, and this node in case that one does not.
         let me = (0..view.targets.len() as u16).find(|&target| view.target(target).peer.is_none());
         // One that is leaving may have handed off already.

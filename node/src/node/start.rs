@@ -229,15 +229,13 @@ impl Node {
 
     /// Tells the peers to use others, finishes the atomic commands in hand, syncs, and stops.
     pub async fn shut_down(&self) {
+        let _ = timeout(REQUEST_DEADLINE, self.proposer.close()).await;
         self.stopping.store(true, Relaxed);
         if let Some(view) = self.view() {
             self.refresh_signals(&view);
+            self.turn_away_queued();
             view.peers().filter(|peer| peer.is_linked()).for_each(|peer| self.notify(peer, Kind::Probe, &[]));
-            let finish = async {
-                self.proposer.drained().await;
-                let _ = view.store.sync().await;
-            };
-            let _ = timeout(REQUEST_DEADLINE, finish).await;
+            let _ = timeout(REQUEST_DEADLINE, view.store.sync()).await;
             if view.peers().any(|peer| peer.is_linked()) {
                 // What peers sent before they heard is refused, which lets them send it elsewhere.
                 sleep(Duration::from_millis(200)).await;

@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use roundel_ring::NodeId;
+use roundel_ring::{Epoch, NodeId};
 use serde::{Deserialize, Serialize};
 
 use super::link::Link;
-use super::wire::Signals;
+use super::wire::{Header, Signals};
 use crate::settings::Addresses;
 
 /// How long a node that has just been heard of gets to show that it is up.
@@ -40,6 +40,8 @@ pub struct Peer {
     /// When it was first asked something since its last answer. Zero if it owes none.
     waiting_since: AtomicU64,
     signals: AtomicU8,
+    /// The map that its last message was sent under.
+    epoch: AtomicU64,
     /// Zero while gossip says it is up.
     down_since: AtomicU64,
     /// When it may next be dialled.
@@ -96,9 +98,15 @@ impl Peer {
     }
 
     #[inline]
-    pub(super) fn note_signals(&self, signals: Signals) {
-        if self.signals() != signals {
-            self.signals.store(signals.0, Relaxed);
+    pub fn epoch(&self) -> Epoch {
+        Epoch(self.epoch.load(Relaxed))
+    }
+
+    #[inline]
+    pub(super) fn note_header(&self, header: Header) {
+        if (self.signals(), self.epoch()) != (header.signals, header.epoch) {
+            self.epoch.store(header.epoch.0, Relaxed);
+            self.signals.store(header.signals.0, Relaxed);
         }
     }
 
@@ -143,6 +151,7 @@ impl Directory {
             via: Mutex::default(),
             waiting_since: AtomicU64::new(0),
             signals: AtomicU8::new(0),
+            epoch: AtomicU64::new(0),
             down_since: AtomicU64::new(now + FIRST_CONTACT.as_micros() as u64),
             dial_after: AtomicU64::new(0),
             warned: AtomicBool::new(false),

@@ -60,7 +60,7 @@ impl Node {
 
     #[inline]
     fn note_sender(self: &Arc<Self>, peer: &Arc<Peer>, header: Header) {
-        peer.note_signals(header.signals);
+        peer.note_header(header);
         if header.epoch > self.epoch() {
             self.catch_up_with(peer);
         }
@@ -120,7 +120,7 @@ impl Node {
             Kind::Probe => self.answer_call(from, header.call, Ok(&[])),
             Kind::Gossip => self.gossip.take(body),
             Kind::Forward if header.epoch > self.epoch() => self.serve_later(from, message),
-            Kind::Forward => self.take_forward(from, header.call, frame.slice_ref(body)),
+            Kind::Forward => self.take_forward(from, header, frame.slice_ref(body)),
             Kind::Ask | Kind::Store | Kind::Merge | Kind::Reads if header.epoch <= self.epoch() => {
                 self.serve_as_replica(from, message);
             }
@@ -145,7 +145,7 @@ impl Node {
             let answer = match request {
                 Some(request) => node.serve_request(Some(&from), header.epoch, request).await,
                 None if header.kind == Kind::Control => Err(Rebuff::Unavailable),
-                None if header.kind == Kind::Forward => return node.take_forward(&from, header.call, body.into()),
+                None if header.kind == Kind::Forward => return node.take_forward(&from, header, body.into()),
                 None => return node.serve_as_replica(&from, Message { header, body: &body }),
             };
             node.answer_call(&from, header.call, answer.as_deref().map_err(|&rebuff| rebuff));

@@ -57,6 +57,8 @@ pub struct Link {
     pub boot: u32,
     pub dialled: bool,
     pub opened: u64,
+    /// When the map last had a use for it, or else when it was opened.
+    pub last_wanted: AtomicU64,
     pub last_ping: AtomicU64,
     pub awaiting_pong: AtomicBool,
     stalled: AtomicBool,
@@ -73,6 +75,7 @@ impl Link {
             boot,
             dialled,
             opened: now,
+            last_wanted: AtomicU64::new(now),
             last_ping: AtomicU64::new(0),
             awaiting_pong: AtomicBool::new(false),
             stalled: AtomicBool::new(false),

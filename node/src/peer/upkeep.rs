@@ -18,7 +18,8 @@ const TICK: Duration = Duration::from_millis(100);
 /// A link whose ping is this old is routed round; one whose ping is that old is closed.
 const STALLED_AFTER: u64 = 350_000;
 const DEAD_AFTER: u64 = 8 * SECOND;
-/// How long a link that the map has no use for is kept by its dialler.
+/// How long a link that the map has no use for is kept by its dialler. It outlasts a request, because
+/// a node that has just left still has rounds to finish.
 const SPARE_FOR: u64 = 3 * SECOND;
 const REDIAL_AFTER: u64 = SECOND / 2;
 
@@ -46,7 +47,9 @@ impl Node {
                 let link = peer.link.lock().clone();
                 if let Some(link) = &link {
                     self.watch(peer, link, now, ping_after, alert);
-                    if link.dialled && !is_wanted && self.is_member() && now - link.opened.min(now) > SPARE_FOR {
+                    if is_wanted {
+                        link.last_wanted.store(now, Relaxed);
+                    } else if link.dialled && self.is_member() && now > link.last_wanted.load(Relaxed) + SPARE_FOR {
                         link.close();
                     }
                 }
