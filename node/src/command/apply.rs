@@ -62,7 +62,9 @@ impl Atomic<'_> {
             }
             (Self::Add(_), Some(_)) | (Self::Replace(_) | Self::Concat { .. }, None) => (Outcome::NotStored, false),
 
-            (Self::Cas { item, expected, .. }, Some(old)) if *expected == old.cas => store(current, context.own(item)),
+            (Self::Cas { item, expected, .. }, Some(old)) if old.has_cas(*expected) => {
+                store(current, context.own(item))
+            }
             (Self::Cas { item, expected, accept_older: true }, Some(old)) if (1..old.cas).contains(expected) => {
                 let late = Item { expiry: old.expiry, stale: true, claimed: old.claimed, ..context.own(item) };
                 store(current, late)
@@ -72,7 +74,7 @@ impl Atomic<'_> {
             // memcached looks for an empty value before it looks at the token.
             (Self::Count(_), Some(old)) if old.value.is_empty() => (Outcome::NotNumeric, false),
             (Self::Concat { expected, .. } | Self::Count(Count { expected, .. }), Some(old))
-                if *expected != 0 && *expected != old.cas =>
+                if *expected != 0 && !old.has_cas(*expected) =>
             {
                 (Outcome::Exists, false)
             }
@@ -94,7 +96,7 @@ impl Atomic<'_> {
             }
 
             (Self::Delete { expected } | Self::Invalidate(Invalidate { expected, .. }), Some(old))
-                if expected.is_some_and(|expected| expected != old.cas) =>
+                if expected.is_some_and(|expected| !old.has_cas(expected)) =>
             {
                 (Outcome::Exists, false)
             }

@@ -72,6 +72,21 @@ impl<V> Item<V> {
         }
     }
 
+    /// Its token in 32 bits, for a client that cannot hold more. Small numbers are never the short form of
+    /// a long token, and two long ones share a short form once in four billion.
+    pub fn short_cas(&self) -> u64 {
+        const LEAST: u64 = 1 << 24;
+        match self.cas {
+            ..=0xffff_ffff => self.cas,
+            long => LEAST + xxhash_rust::xxh3::xxh3_64(&long.to_le_bytes()) % ((1 << 32) - LEAST),
+        }
+    }
+
+    #[inline]
+    pub fn has_cas(&self, token: u64) -> bool {
+        token == self.cas || (token <= u32::MAX.into() && token == self.short_cas())
+    }
+
     #[inline]
     pub fn with_value<W>(&self, value: W) -> Item<W> {
         Item { value, flags: self.flags, expiry: self.expiry, cas: self.cas, stale: self.stale, claimed: self.claimed }

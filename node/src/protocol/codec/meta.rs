@@ -331,6 +331,7 @@ impl Request<'_> {
         }
         self.code(item.value.len(), out);
         self.returned(out, |letter| match letter {
+            b'c' if self.holds_only_short_tokens() => Some(Some(item.short_cas())),
             b'c' => Some(Some(item.cas)),
             b'e' => Some(Some(item.expiry.0.into())),
             b'f' => Some(Some(item.flags.into())),
@@ -349,6 +350,12 @@ impl Request<'_> {
             out.put(b"\r\n").value(&item.value);
         }
         out.put(b"\r\n");
+    }
+
+    /// meta-memcache drops a token of more than 32 bits, and its compare-and-swap then overwrites without
+    /// a word. It is known by the flags of its reads, which it always sends in this order.
+    fn holds_only_short_tokens(&self) -> bool {
+        memchr::memmem::find(self.words.0, b" f c v t l h").is_some()
     }
 
     #[inline]

@@ -186,8 +186,10 @@ def use_meta_memcache():
     found = other.multi_get([meta.Key(key) for key in CARTS])
     assert {key.key: cart for key, cart in found.items()} == CARTS
     assert one.set("clé à part", PHOTO, ttl=600) and other.get("clé à part") == PHOTO
-    # It drops tokens of more than 32 bits. docs/protocol.md warns of that while this holds.
-    assert other.get_cas("cart:1") == (CARTS["cart:1"], None)
+    cart, token = other.get_cas("cart:1")
+    assert cart == CARTS["cart:1"] and token is not None
+    swapped = [it.set("cart:1", "swapped", ttl=600, cas_token=token) for it in clients]
+    assert swapped == [True, False]
     assert not other.set("cart:1", "refused", ttl=600, cas_token=1)
     added = [it.set("lock", 1, 600, set_mode=meta.SetMode.ADD) for it in clients]
     assert added == [True, False]
