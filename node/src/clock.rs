@@ -124,7 +124,13 @@ impl Clock {
 
     #[inline]
     pub fn now(&self) -> UnixSeconds {
-        (self.unix_micros() / 1_000_000).clamp(1, UnixSeconds::MAX.into()) as UnixSeconds
+        self.second_at(Instant::now())
+    }
+
+    #[inline]
+    pub fn second_at(&self, instant: Instant) -> UnixSeconds {
+        let micros = self.median_offset.load(Relaxed).saturating_add(self.micros_at(instant) as i64);
+        (micros / 1_000_000).clamp(1, UnixSeconds::MAX.into()) as UnixSeconds
     }
 
     /// The time until `second` begins.

@@ -6,11 +6,10 @@ use tokio::time::Instant;
 
 use super::Values;
 use super::round::{Phase, Poll, Query, Round, Stale};
-use crate::codec::Take;
 use crate::node::Node;
 use crate::peer::wire::Kind;
 use crate::replica::consult;
-use crate::replica::format::{Finding, Question, Want};
+use crate::replica::format::{AskReply, Finding, Question, Want};
 use crate::settings::Quorum;
 use crate::store::log::Lsn;
 use crate::store::{Key, Record, Report, Store, Version};
@@ -168,9 +167,8 @@ impl Phase for Tallies<'_> {
     }
 
     fn decode(&mut self, node: &Node, reply: &Bytes, queries: &mut [Query]) -> Option<usize> {
-        let mut input = &reply[..];
-        node.clock.observe(Stamp(input.take_u64()?));
-        let answered = input.take_u32()? as usize;
+        let AskReply { highest, answered, findings: mut input } = AskReply::read(reply)?;
+        node.clock.observe(highest);
         for query in queries.get_mut(..answered)? {
             let tally = &mut self.list[query.poll as usize];
             if matches!(tally.want, Want::Stamp | Want::Release(_)) {

@@ -8,6 +8,7 @@ mod admission;
 mod ask;
 mod flush;
 mod forward;
+mod glance;
 mod handover;
 mod pace;
 mod plain;
@@ -88,32 +89,54 @@ impl Values {
 
 impl Node {
     /// Pushes one outcome for each command.
+    #[inline]
     pub(crate) async fn run_batch(&self, commands: &[Command<'_>], outcomes: &mut Vec<Outcome>) {
         self.note_activity();
+        let (first, start) = (outcomes.len(), Instant::now());
+        let deadline = || Deadline::from(start);
+        // The long ways are boxed, so that the short ones have little to set up.
+        match self.run_solo(commands, outcomes, start) {
+            Some(None) => {}
+            Some(Some(unsynced)) => {
+                Box::pin(self.await_disk(unsynced, deadline(), commands, &mut outcomes[first..])).await;
+            }
+            None => match self.glance(commands, outcomes, start).await {
+                Some(doubtful) if doubtful.is_empty() => {}
+                Some(doubtful) => {
+                    Box::pin(self.run_again(commands, doubtful, &mut outcomes[first..], deadline())).await
+                }
+                None => Box::pin(self.run_fully(commands, outcomes, deadline())).await,
+            },
+        }
+    }
+
+    async fn run_again(&self, commands: &[Command<'_>], places: Vec<usize>, outcomes: &mut [Outcome], by: Deadline) {
+        let (again, mut results): (Vec<_>, _) = (places.iter().map(|&at| commands[at].clone()).collect(), Vec::new());
+        self.run_fully(&again, &mut results, by).await;
+        places.into_iter().zip(results).for_each(|(at, outcome)| outcomes[at] = outcome);
+    }
+
+    async fn run_fully(&self, commands: &[Command<'_>], outcomes: &mut Vec<Outcome>, deadline: Deadline) {
         let first = outcomes.len();
-        let mut solo_deadline = None;
         let _in_rounds = loop {
-            if let Some(unsynced) = self.run_solo(commands, outcomes) {
+            if let Some(in_rounds) = self.enter_rounds() {
+                break in_rounds;
+            }
+            if let Err(cause) = Box::pin(self.prepare_solo(commands.len(), deadline)).await {
+                return outcomes.extend(commands.iter().map(|_| self.fail(Failure::NotApplied(cause))));
+            }
+            if let Some(unsynced) = self.run_solo(commands, outcomes, Instant::now()) {
                 if let Some(unsynced) = unsynced {
-                    let deadline = solo_deadline.unwrap_or_else(|| Deadline::from(Instant::now()));
                     Box::pin(self.await_disk(unsynced, deadline, commands, &mut outcomes[first..])).await;
                 }
                 return;
             }
-            if let Some(in_rounds) = self.enter_rounds() {
-                break in_rounds;
-            }
-            let deadline = *solo_deadline.get_or_insert_with(|| Deadline::from(Instant::now()));
-            if let Err(cause) = Box::pin(self.prepare_solo(commands.len(), deadline)).await {
-                return outcomes.extend(commands.iter().map(|_| self.fail(Failure::NotApplied(cause))));
-            }
         };
         outcomes.resize(first + commands.len(), Outcome::Miss);
-        self.run_in_stages(commands, &mut outcomes[first..]).await;
+        self.run_in_stages(commands, &mut outcomes[first..], deadline).await;
     }
 
-    async fn run_in_stages(&self, commands: &[Command<'_>], outcomes: &mut [Outcome]) {
-        let mut deadline = Deadline::from(Instant::now());
+    async fn run_in_stages(&self, commands: &[Command<'_>], outcomes: &mut [Outcome], mut deadline: Deadline) {
         let mut stages = stages(commands).into_iter().peekable();
         while let Some(stage) = stages.next() {
             match self.serving_view(deadline.ask).await {
@@ -145,6 +168,9 @@ impl Node {
         let atomics: Vec<AtomicAt> = stage.iter().filter_map(atomic).collect();
         let unsettled = if atomics.is_empty() {
             self.run_plain(view, commands, stage, outcomes, deadline).await
+        } else if atomics.len() == stage.len() {
+            let results = Box::pin(self.run_atomic(&atomics, deadline)).await;
+            return stage.iter().zip(results).for_each(|(&at, outcome)| outcomes[at] = outcome);
         } else {
             let both = async {
                 let plain = self.run_plain(view, commands, stage, outcomes, deadline);

@@ -103,14 +103,14 @@ impl Node {
             if leftovers.again.is_empty() {
                 break;
             }
-            retried = Some(with_later_twins(commands, stage, std::mem::take(&mut leftovers.again)));
+            retried = Some(with_later_twins(commands, stage.iter().copied(), std::mem::take(&mut leftovers.again)));
             view = self.view().filter(|view| view.issuer().is_some()).unwrap_or(view);
         }
         let read = |at: usize| match &commands[at].op {
             Op::Get(get) => Some((at, &*commands[at].key, Atomic::Read(*get))),
             _ => None,
         };
-        with_later_twins(commands, stage, leftovers.atomic).into_iter().filter_map(read).collect()
+        with_later_twins(commands, stage.iter().copied(), leftovers.atomic).into_iter().filter_map(read).collect()
     }
 
     #[inline]
@@ -268,7 +268,12 @@ impl Pass<'_> {
 }
 
 /// Adds the stage's later gets of the same keys, which must not answer from an earlier moment.
-fn with_later_twins(commands: &[Command], stage: &[usize], mut delayed: Vec<usize>) -> Vec<usize> {
+#[inline]
+pub fn with_later_twins(
+    commands: &[Command],
+    stage: impl Iterator<Item = usize>,
+    mut delayed: Vec<usize>,
+) -> Vec<usize> {
     if delayed.is_empty() {
         return delayed;
     }
@@ -281,5 +286,5 @@ fn with_later_twins(commands: &[Command], stage: &[usize], mut delayed: Vec<usiz
         }
         keys.contains(&position) && matches!(commands[at].op, Op::Get(_))
     };
-    stage.iter().copied().filter(is_delayed).collect()
+    stage.filter(is_delayed).collect()
 }

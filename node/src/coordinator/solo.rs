@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 
 use super::plain::{plain_record, stored};
 use super::{Deadline, Values};
@@ -62,7 +62,12 @@ impl Node {
 
     /// `None` if the node is not solo, or must [prepare](Self::prepare_solo) first. Otherwise its outcomes have been pushed.
     #[inline]
-    pub(super) fn run_solo(&self, commands: &[Command], outcomes: &mut Vec<Outcome>) -> Option<Option<Unsynced>> {
+    pub(super) fn run_solo(
+        &self,
+        commands: &[Command],
+        outcomes: &mut Vec<Outcome>,
+        start: Instant,
+    ) -> Option<Option<Unsynced>> {
         if !self.is_solo() {
             return None;
         }
@@ -74,7 +79,8 @@ impl Node {
             return None;
         }
         let stamps = if writes == 0 { None } else { Some(self.clock.reserve(writes, view.slot?)?) };
-        let mut solo = Solo { node: self, store, now: self.clock.now(), stamps, values: Values::new(commands.len()) };
+        let mut solo =
+            Solo { node: self, store, now: self.clock.second_at(start), stamps, values: Values::new(commands.len()) };
         let keys: smallvec::SmallVec<[Key; 4]> =
             commands.iter().map(|command| store.hasher.key(&command.key)).collect();
         let mut access = store.access();

@@ -33,8 +33,9 @@ impl Backend for Node {
         self.clock.now()
     }
 
+    #[inline]
     fn is_cache(&self) -> bool {
-        self.view().map_or(self.settings.cache == Some(true), |view| view.map.cache)
+        self.cache.load(std::sync::atomic::Ordering::Relaxed)
     }
 
     fn usage(&self) -> Usage {

@@ -80,6 +80,7 @@ pub struct Node {
     cluster: AtomicU64,
     signals: AtomicU8,
     solo: AtomicBool,
+    cache: AtomicBool,
     /// The log may have lost a vote, so the node casts none until it has merged from its peers.
     pub(crate) mending: AtomicBool,
     pub(crate) stopping: AtomicBool,
@@ -124,6 +125,11 @@ impl Node {
     #[inline]
     pub fn view(&self) -> Option<Arc<View>> {
         self.view.read().clone()
+    }
+
+    #[inline]
+    pub(crate) fn is_current(&self, view: &View) -> bool {
+        self.view.read().as_deref().is_some_and(|current| std::ptr::eq(current, view))
     }
 
     /// Whether it serves requests and holds its share of the data.
@@ -217,6 +223,7 @@ impl Node {
         *self.store.lock() = store;
         let _old = self.view.write().replace(view.clone());
         self.cluster.store(cluster.0, Relaxed);
+        self.cache.store(view.map.cache, Relaxed);
         self.epoch.store(epoch.0, Release);
         self.refresh_signals(&view);
         self.view_changed.notify_waiters();

@@ -94,6 +94,7 @@ impl Node {
             me: me.clone(),
             contact: contact.into(),
             random: random.into(),
+            cache: (settings.cache == Some(true)).into(),
             settings,
             host,
             clock,

@@ -4,7 +4,7 @@
 //! is dropped, so late and repeated answers are harmless.
 
 use std::hash::{BuildHasherDefault, Hasher};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
@@ -57,18 +57,26 @@ impl Hasher for NumberHasher {
 pub struct Calls {
     waiting: DashMap<u64, Waiting, BuildHasherDefault<NumberHasher>>,
     next: AtomicU64,
+    open: AtomicUsize,
 }
 
 impl Calls {
     /// `seed` must differ between starts, or an answer meant for an earlier process could be taken.
     pub fn new(seed: u64) -> Self {
-        Self { waiting: DashMap::default(), next: AtomicU64::new((seed >> (TAG_BITS + 1)) + 1) }
+        Self { waiting: DashMap::default(), next: AtomicU64::new((seed >> (TAG_BITS + 1)) + 1), open: 0.into() }
     }
 
     pub fn open(&self) -> Mailbox<'_> {
         let number = self.next.fetch_add(1, Relaxed) & (u64::MAX >> TAG_BITS);
+        self.open.fetch_add(1, Relaxed);
         self.waiting.insert(number, Waiting::default());
         Mailbox { calls: self, number }
+    }
+
+    /// Whether more than one round is waiting for answers.
+    #[inline]
+    pub fn are_many(&self) -> bool {
+        self.open.load(Relaxed) > 1
     }
 
     pub fn deliver(&self, call: u64, body: Result<Bytes, Rebuff>) {
@@ -111,6 +119,7 @@ impl Mailbox<'_> {
 
 impl Drop for Mailbox<'_> {
     fn drop(&mut self) {
+        self.calls.open.fetch_sub(1, Relaxed);
         self.calls.waiting.remove(&self.number);
     }
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::Peer;
 use super::wire::{FRAME_HEADER, MESSAGE_HEADER, Message};
@@ -23,6 +24,9 @@ use crate::node::Node;
 const FRAME_TARGET: usize = 128 << 10;
 /// How long a message that nobody waits for may wait for company.
 const LAZY_WAIT: Duration = Duration::from_millis(2);
+/// The most turns of the scheduler that a frame stays open for, and the time after which it takes no other.
+const GATHER_TURNS: usize = 4;
+const GATHER_TIME: Duration = Duration::from_micros(300);
 /// How long a replaced link is still read, for what was already on its way.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -138,6 +142,20 @@ impl Link {
         Some(frame)
     }
 
+    /// Lets the connections that are ready add their messages first, since a packet costs as much as two
+    /// requests. It only yields, so an idle node does not wait, and a lone request has nobody to yield to.
+    async fn gather(&self, node: &Node) {
+        if node.calls.are_many() {
+            let until = Instant::now() + GATHER_TIME;
+            for _ in 0..GATHER_TURNS {
+                tokio::task::yield_now().await;
+                if Instant::now() >= until || self.outbox.lock().bytes >= FRAME_TARGET {
+                    break;
+                }
+            }
+        }
+    }
+
     async fn write(&self, node: &Node, sender: &mut dyn FrameSender) -> Result<(), NetworkError> {
         loop {
             self.wake.notified().await;
@@ -145,8 +163,8 @@ impl Link {
             if urgency == Some(Urgency::Lazy) {
                 let _ = tokio::time::timeout(LAZY_WAIT, self.wake.notified()).await;
             }
-            // Let every connection that is ready add its messages first.
-            tokio::task::yield_now().await;
+            // Let every connection that is ready add its messages first. A lone request has none to wait for.
+            self.gather(node).await;
             while let Some(mut frame) = self.pop() {
                 frame[..FRAME_HEADER].copy_from_slice(&node.frame_header().to_bytes());
                 node.events.add(Event::PeerBytesSent, frame.len());

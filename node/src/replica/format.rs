@@ -76,6 +76,22 @@ impl<'a> Question<'a> {
     }
 }
 
+/// The reply to a batch of questions.
+pub struct AskReply<'a> {
+    /// The replica's highest stamp.
+    pub highest: Stamp,
+    /// How many questions from the front it covers.
+    pub answered: usize,
+    pub findings: &'a [u8],
+}
+
+impl<'a> AskReply<'a> {
+    #[inline]
+    pub fn read(mut input: &'a [u8]) -> Option<Self> {
+        Some(Self { highest: Stamp(input.take_u64()?), answered: input.take_u32()? as usize, findings: input })
+    }
+}
+
 /// A replica's answer to one question about a key.
 #[derive(Clone, Copy, Debug)]
 pub enum Finding<'a> {

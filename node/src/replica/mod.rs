@@ -72,6 +72,12 @@ impl Node {
         if self.mending.load(Relaxed) { Err(Rebuff::Unavailable) } else { Ok(pinned) }
     }
 
+    /// Whether this node may vote under `view`, for as long as the caller holds `view_gate`.
+    #[inline]
+    pub(crate) fn may_vote_under(&self, view: &View) -> bool {
+        self.is_current(view) && view.slot.is_some() && !self.mending.load(Relaxed)
+    }
+
     /// The most bytes that may wait for the disk, in the log and in held replies each.
     fn backlog_limit(&self) -> usize {
         (self.settings.memory / 32).clamp(2 << 20, 64 << 20) as usize
@@ -121,7 +127,7 @@ impl Node {
     }
 
     fn answer_questions(&self, view: &View, mut body: &[u8], reply: &mut Vec<u8>) -> Option<Lsn> {
-        let mut questions = Vec::with_capacity(body.len() / 24 + 1);
+        let mut questions = smallvec::SmallVec::<[_; 2]>::with_capacity(body.len() / 24 + 1);
         while !body.is_empty() {
             let question = Question::read(&mut body)?;
             questions.push((view.store.hasher.key(question.key), question));
@@ -129,20 +135,20 @@ impl Node {
         reply.reserve(12 + questions.len());
         reply.resize(12, 0);
         let mut access = view.store.access();
-        access.warm(questions.iter().map(|(key, _)| key));
+        access.warm_versions(questions.iter().map(|(key, _)| key));
         let mut answered = 0u32;
         for (key, Question { want, have, .. }) in &questions {
             match consult(&mut access, key, *want) {
                 None => {}
                 Some(Err(refusal)) => Finding::Refused(refusal).write(reply),
                 Some(Ok(Report { record, votes, fetched })) => {
-                    let report = Report { record: record.borrowed(), votes, fetched };
+                    let report = || Report { record: record.borrowed(), votes, fetched };
                     let finding = match record.version.rank(view.floor()).cmp(&have.rank(view.floor())) {
                         std::cmp::Ordering::Equal => Finding::Same { votes, fetched },
                         order if order.is_lt() || matches!(want, Want::Read { value: false, .. }) => {
-                            Finding::Version(report)
+                            Finding::Version(report())
                         }
-                        _ => Finding::Whole(report),
+                        _ => Finding::Whole(report()),
                     };
                     finding.write(reply);
                 }

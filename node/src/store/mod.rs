@@ -299,9 +299,20 @@ impl Access<'_> {
     /// Starts loading the buckets and then the records of a whole batch, so that its cache misses overlap.
     #[inline]
     pub fn warm<'k>(&mut self, keys: impl Iterator<Item = &'k Key<'k>> + Clone) {
+        self.warm_lines::<4>(keys);
+    }
+
+    /// As [`Self::warm`], for a batch that seldom needs more of a record than its version and key.
+    #[inline]
+    pub fn warm_versions<'k>(&mut self, keys: impl Iterator<Item = &'k Key<'k>> + Clone) {
+        self.warm_lines::<1>(keys);
+    }
+
+    #[inline]
+    fn warm_lines<'k, const LINES: usize>(&mut self, keys: impl Iterator<Item = &'k Key<'k>> + Clone) {
         if keys.clone().nth(1).is_some() {
             keys.clone().for_each(|key| self.lock(key.partition()).table.prefetch_bucket(key));
-            keys.for_each(|key| self.lock(key.partition()).table.prefetch_record(key));
+            keys.for_each(|key| self.lock(key.partition()).table.prefetch_record::<LINES>(key));
         }
     }
 

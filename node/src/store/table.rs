@@ -196,20 +196,18 @@ impl Table {
         }
     }
 
+    /// Starts loading up to `LINES` cache lines' worth of the key's record.
     #[inline]
-    pub fn prefetch_record(&self, key: &Key) {
+    pub fn prefetch_record<const LINES: usize>(&self, key: &Key) {
         self.part(key.partition()).index.find(key.hash, |handle| {
-            self.prefetch_handle(handle);
+            prefetch_front::<LINES>(self.arena.get(handle));
             true
         });
     }
 
     #[inline]
     pub fn prefetch_handle(&self, handle: Handle) {
-        let bytes = self.arena.get(handle);
-        for at in [0, 64, 128, 192] {
-            prefetch(&bytes[at.min(bytes.len() - 1)]);
-        }
+        prefetch_front::<4>(self.arena.get(handle));
     }
 
     #[inline]
@@ -398,6 +396,12 @@ impl Part {
 /// The allocator has four size classes to each doubling, and a shared buffer has two small headers.
 fn long_value_cost(length: usize) -> u64 {
     (length.next_multiple_of(length.next_power_of_two() / 8) + 64) as u64
+}
+
+#[inline(always)]
+fn prefetch_front<const LINES: usize>(record: &[u8]) {
+    let last = record.len().min(LINES * 64 - 24) - 1;
+    (0..=LINES).for_each(|line| prefetch(&record[last.min(line * 64)]));
 }
 
 /// Starts loading the cache line of `target` without waiting for it, so that a batch's misses

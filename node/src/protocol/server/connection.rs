@@ -100,6 +100,8 @@ impl<B: Backend> Connection<B> {
         loop {
             let flooded = space.input.len() >= space.input.capacity().min(self.link.share.step());
             let need = self.answer_input(space, no_room).await?;
+            // Replies sent in a burst find a client awake, and waking one costs as much as a request.
+            after_ready_tasks().await;
             self.send(space).await?;
             let Some(need) = need else { return Ok(false) };
 
@@ -187,4 +189,18 @@ impl<B: Backend> Connection<B> {
         let held = space.footprint();
         self.link.send(&mut space.output, held).await
     }
+}
+
+/// Lets the tasks that are ready go first. Unlike tokio's yield, it does not wait for a poll of the sockets.
+#[inline]
+async fn after_ready_tasks() {
+    let mut has_yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
