@@ -67,7 +67,7 @@ struct Forwarding<'v, 'a> {
 
 impl Node {
     pub(super) async fn run_atomic(&self, commands: &[AtomicAt<'_>], deadline: Deadline) -> Vec<Outcome> {
-        let mut outcomes = vec![MOVED; commands.len()];
+        let mut outcomes: Vec<_> = commands.iter().map(|_| MOVED).collect();
         let mut places: Vec<usize> = (0..commands.len()).collect();
         while let Some(view) = self.view().filter(|_| Instant::now() < deadline.end) {
             self.forward(&view, commands, places, &mut outcomes, deadline).await;

@@ -1,4 +1,4 @@
-//! `import`: copies a running memcached, by listing its keys and then fetching their items.
+//! `import`: copies a running memcached, by listing its keys and fetching their items.
 
 use std::pin::pin;
 use std::process::ExitCode;
@@ -9,7 +9,7 @@ use roundel_client::{Cause, Client, Error, Write};
 
 use super::DataError;
 use super::load::{self, Tally};
-use super::metadump::{KeyList, unreadable};
+use super::metadump::{KeyList, Keys, unreadable};
 use super::progress::Progress;
 use super::target::{BULK_DEADLINE, MEMCACHED_PORT, Target};
 use crate::cli::values::Address;
@@ -44,8 +44,8 @@ impl Import {
             return Err(DataError::Cannot(format!("{} is a Roundel node; use backup and restore", self.source)));
         }
         let expected = source.stats().await.into_values().find_map(|stats| stats.ok()?.get("curr_items")?.parse().ok());
-        let keys = KeyList::fetch(&self.source, expected.unwrap_or(0))?;
-        let mut progress = Progress::new("Importing", keys.count);
+        let keys = KeyList::fetch(&self.source)?;
+        let mut progress = Progress::new("Importing", expected.unwrap_or(0));
         let copies = stream::iter(keys).map_ok(|keys| copy(source.clone(), target.clone(), keys, self.overwrite));
         let (mut tallies, mut total) = (pin!(load::in_parallel(copies)), Tally::default());
         while let Some(tally) = tallies.try_next().await? {
@@ -57,7 +57,8 @@ impl Import {
     }
 }
 
-async fn copy(source: Client, target: Client, keys: Vec<Vec<u8>>, overwrite: bool) -> Result<Tally, DataError> {
+async fn copy(source: Client, target: Client, keys: Keys, overwrite: bool) -> Result<Tally, DataError> {
+    let keys: Vec<_> = keys.iter().collect();
     let found = source.get_items(&keys).await;
     let (mut tally, mut writes) = (Tally::default(), Vec::with_capacity(keys.len()));
     for (key, item) in keys.iter().zip(&found) {

@@ -1,18 +1,21 @@
-//! The list of a memcached's keys, taken in one go and kept in a temporary file.
+//! The list of a memcached's keys, taken in one go by a thread of its own and kept in a temporary file.
 //!
 //! The list must never wait for the copying. memcached 1.6.18 holds a lock while it waits for a slow
 //! reader, which stops the server for all its clients. It is asked to walk its hash table and not
 //! its LRU lists, in which a key that is being read can move and be missed.
 
+use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::DataError;
-use super::progress::Progress;
 use super::target::BULK_DEADLINE;
 use super::text::escaped;
+use crate::codec::{Take, put_bytes};
 
 const BATCH_KEYS: usize = 2048;
 const BATCH_BYTES: u64 = 1 << 20;
@@ -20,64 +23,64 @@ const LONGEST_LINE: u64 = 4096;
 /// How long to wait while memcached's one crawler is at other work.
 const BUSY_PATIENCE: Duration = Duration::from_secs(120);
 
-/// Gives the keys in batches whose items take about a megabyte at most.
+/// Keys whose items take about a megabyte at most.
+pub struct Keys(Vec<u8>);
+
+impl Keys {
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || rest.take_bytes())
+    }
+}
+
+/// Gives the keys in batches as they are listed, and blocks while it waits for one.
 pub struct KeyList {
-    pub count: u64,
-    left: u64,
-    /// For each item its size as a u32, its key's length as a u8, and its key.
-    spool: zstd::Decoder<'static, BufReader<File>>,
+    /// One zstd frame for each batch.
+    spool: Arc<File>,
+    offset: u64,
+    lengths: mpsc::Receiver<Result<usize, DataError>>,
 }
 
 impl KeyList {
-    /// `expected` is only for showing progress.
-    pub fn fetch(address: &str, expected: u64) -> Result<Self, DataError> {
-        let encoder = tempfile::tempfile().and_then(|file| zstd::Encoder::new(file, 1));
-        let mut spool = BufWriter::new(encoder.map_err(unspoolable)?);
-        let (mut progress, mut count) = (Progress::new("Listing", expected), 0);
-        let mut dump = Dump::start(address).map_err(unreadable)?;
-        while dump.line.trim_ascii() != b"END" {
-            let (key, size) = listed_item(&dump.line).ok_or_else(|| {
-                let reply = escaped(dump.line.trim_ascii());
-                unreadable(format!("`lru_crawler metadump hash` must be allowed, but it answered \"{reply}\""))
-            })?;
-            let record = [&size.to_le_bytes()[..], &[key.len() as u8], &key];
-            record.iter().try_for_each(|part| spool.write_all(part)).map_err(unspoolable)?;
-            count += 1;
-            if count % BATCH_KEYS as u64 == 0 {
-                progress.show(count, count);
+    pub fn fetch(address: &str) -> Result<Self, DataError> {
+        let spool = Arc::new(tempfile::tempfile().map_err(unspoolable)?);
+        let dump = Dump::start(address).map_err(unreadable)?;
+        let (file, (spooled, lengths)) = (spool.clone(), mpsc::channel());
+        std::thread::spawn(move || {
+            if let Err(error) = spool_all(dump, &file, |length| spooled.send(Ok(length)).is_ok()) {
+                let _ = spooled.send(Err(error));
             }
-            dump.advance().map_err(unreadable)?;
-        }
-        let reopen = || {
-            let mut file = spool.into_inner()?.finish()?;
-            file.rewind()?;
-            zstd::Decoder::new(file)
-        };
-        Ok(Self { count, left: count, spool: reopen().map_err(unspoolable)? })
+        });
+        Ok(Self { spool, offset: 0, lengths })
     }
 
-    fn read_batch(&mut self) -> io::Result<Vec<Vec<u8>>> {
-        let (mut keys, mut bytes) = (Vec::new(), 0);
-        while self.left > 0 && keys.len() < BATCH_KEYS && bytes < BATCH_BYTES {
-            let mut head = [0; 5];
-            self.spool.read_exact(&mut head)?;
-            let [size @ .., key_length] = head;
-            let mut key = vec![0; key_length.into()];
-            self.spool.read_exact(&mut key)?;
-            keys.push(key);
-            bytes += u64::from(u32::from_le_bytes(size));
-            self.left -= 1;
-        }
-        Ok(keys)
+    fn read_batch(&mut self, length: usize) -> io::Result<Keys> {
+        let mut frame = vec![0; length];
+        self.spool.read_exact_at(&mut frame, self.offset)?;
+        self.offset += length as u64;
+        zstd::decode_all(&frame[..]).map(Keys)
     }
 }
 
 impl Iterator for KeyList {
-    type Item = Result<Vec<Vec<u8>>, DataError>;
+    type Item = Result<Keys, DataError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        (self.left > 0).then(|| self.read_batch().map_err(unspoolable))
+        Some(self.lengths.recv().ok()?.and_then(|length| self.read_batch(length).map_err(unspoolable)))
     }
+}
+
+/// `announce` is given the length of each frame once it is written, and says whether to go on.
+fn spool_all(mut dump: Dump, mut spool: &File, announce: impl Fn(usize) -> bool) -> Result<(), DataError> {
+    let mut compressor = zstd::bulk::Compressor::new(1).map_err(unspoolable)?;
+    while !dump.is_over() {
+        let frame = compressor.compress(&dump.next_batch()?.0).map_err(unspoolable)?;
+        spool.write_all(&frame).map_err(unspoolable)?;
+        if !announce(frame.len()) {
+            break;
+        }
+    }
+    Ok(())
 }
 
 pub fn unreadable(reason: impl std::fmt::Display) -> DataError {
@@ -113,6 +116,24 @@ impl Dump {
         }
     }
 
+    fn is_over(&self) -> bool {
+        self.line.trim_ascii() == b"END"
+    }
+
+    fn next_batch(&mut self) -> Result<Keys, DataError> {
+        let (mut keys, mut count, mut bytes) = (Vec::new(), 0, 0);
+        while !self.is_over() && count < BATCH_KEYS && bytes < BATCH_BYTES {
+            let (key, size) = listed_item(&self.line).ok_or_else(|| {
+                let reply = escaped(self.line.trim_ascii());
+                unreadable(format!("`lru_crawler metadump hash` must be allowed, but it answered \"{reply}\""))
+            })?;
+            put_bytes(&mut keys, &key);
+            (count, bytes) = (count + 1, bytes + u64::from(size));
+            self.advance().map_err(unreadable)?;
+        }
+        Ok(Keys(keys))
+    }
+
     fn advance(&mut self) -> io::Result<()> {
         self.line.clear();
         match (&mut self.connection).take(LONGEST_LINE).read_until(b'\n', &mut self.line) {
@@ -124,10 +145,10 @@ impl Dump {
 }
 
 /// The key and the size in a line such as `key=a%20b exp=-1 ... size=63`.
-fn listed_item(line: &[u8]) -> Option<(Vec<u8>, u32)> {
+fn listed_item(line: &[u8]) -> Option<(Cow<'_, [u8]>, u32)> {
     let (key, details) = str::from_utf8(line).ok()?.strip_prefix("key=")?.split_once(' ')?;
     let size = details.split_ascii_whitespace().rev().find_map(|field| field.strip_prefix("size=")?.parse().ok());
-    let key: Vec<u8> = percent_encoding::percent_decode_str(key).collect();
+    let key: Cow<[u8]> = percent_encoding::percent_decode_str(key).into();
     (key.len() <= crate::command::MAX_KEY).then_some((key, size.unwrap_or(0)))
 }
 
@@ -138,7 +159,7 @@ mod tests {
     #[test]
     fn a_listed_key_is_decoded() {
         let line = b"key=a%20b%FF+ exp=-1 la=1 cas=2 fetch=no cls=1 size=63\n";
-        assert_eq!(listed_item(line), Some((b"a b\xff+".to_vec(), 63)));
+        assert_eq!(listed_item(line), Some((b"a b\xff+"[..].into(), 63)));
         assert_eq!(listed_item(b"ERROR metadump not allowed\r\n"), None);
     }
 }
