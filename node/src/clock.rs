@@ -55,7 +55,11 @@ impl Samples {
         let median = offsets[(offsets.len() - 1) / 2];
         let is_behind = |offset: i64| self.passed > Some(offset.saturating_add(uptime + TOLERANCE_MICROS));
         let agreed = match (offsets, self.agreed) {
-            ([_], _) if self.members.as_ref().is_some_and(Vec::is_empty) => median,
+            // A node that is the whole cluster has nobody to agree with, and must not outvote those who join it.
+            ([_], _) if self.members.as_ref().is_some_and(Vec::is_empty) => {
+                self.agreed = None;
+                return median;
+            }
             ([_], agreed) => return agreed.unwrap_or(median),
             (&[early, late], _) if late.saturating_sub(early) <= TOLERANCE_MICROS => early,
             (&[early, late], Some(agreed)) => return agreed.clamp(early, late),

@@ -40,6 +40,9 @@ impl Node {
             while let Some(keys) = rest.split_off(..batch.min(rest.len())).filter(|keys| !keys.is_empty()) {
                 let op = Op::Get(Get { peek: true, ..Get::default() });
                 let get = |key| Command { key: Cow::Borrowed(key), op: op.clone(), quorum: Some(Quorum::Majority) };
+                if self.is_cut_off() {
+                    return Err(Failure::NotApplied(Cause::NoQuorum));
+                }
                 self.run_batch(&keys.iter().map(|key| get(&key[..])).collect::<Vec<_>>(), &mut outcomes).await;
                 let mut longest = 1;
                 for (key, outcome) in keys.iter().zip(outcomes.drain(..)) {

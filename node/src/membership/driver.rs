@@ -44,7 +44,7 @@ pub struct Progress {
     pub is_hurried: bool,
     /// So many that a member that is down must not be waited for.
     pub is_desperate: bool,
-    /// Its disk is too full for it to do its part in a purge, which then stalls as if it were down.
+    /// Its disk is too full for it to do its part in a purge or a change of ring, so it counts as down.
     #[serde(default)]
     pub is_stuck: bool,
 }
@@ -194,11 +194,13 @@ impl Node {
             next.complete_change();
             return true;
         }
-        let receivers = map.ring.moves_to(target).into_iter().filter(|moves| moves.gained > 0);
-        let Some(dead) = receivers.into_iter().find(|moves| self.down_for(moves.node) > Some(ROLL_BACK_AFTER)) else {
-            return false;
+        let has_failed = |node, name| {
+            self.down_for(node) > Some(ROLL_BACK_AFTER)
+                || map.ring.named(name).is_none() && self.driver.is_stuck(node, view.epoch())
         };
-        tracing::warn!("{:?} went down before it had its data, so the change of ring is undone", dead.name);
+        let receivers: Vec<_> = map.ring.moves_to(target).into_iter().filter(|moves| moves.gained > 0).collect();
+        let Some(dead) = receivers.iter().find(|moves| has_failed(moves.node, &moves.name)) else { return false };
+        tracing::warn!("{:?} is down or out of disk space without its data, so the change is undone", dead.name);
         self.events.note(Event::ChangeRolledBack);
         if map.can_roll_back() {
             next.change = None;
@@ -210,11 +212,11 @@ impl Node {
     }
 
     /// Whether every replica of each moving partition has merged. One that held the partition before
-    /// and is down is not waited for, as long as a majority has: it is then merely out of date.
+    /// and is down or stuck is not waited for, as long as a majority has: it is then merely out of date.
     fn has_transferred(&self, view: &View) -> bool {
         let (old, new) = (&view.map.ring, view.map.target());
-        let state =
-            |member: &Member| (self.driver.is_done(member.node, view.epoch()), self.down_for(member.node).is_some());
+        let is_out = |node| self.down_for(node).is_some() || self.driver.is_stuck(node, view.epoch());
+        let state = |member: &Member| (self.driver.is_done(member.node, view.epoch()), is_out(member.node));
         let states: Vec<_> = new.members().iter().map(state).collect();
         Partition::all().filter(|&partition| view.map.is_moving(partition)).all(|partition| {
             let held_before = |index: u16| {

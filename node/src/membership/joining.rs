@@ -10,10 +10,12 @@ use roundel_ring::{ClusterMap, Life, Member, NodeId, Slot};
 use tokio::time::{sleep, timeout};
 
 use super::NodeReport;
+use super::plan::per_partition;
 use crate::events::Event;
 use crate::node::{Ending, Node, StartError};
 use crate::peer::control::Request;
 use crate::store::log::{Log, Room};
+use crate::throttle::Throttle;
 use crate::view::View;
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -104,7 +106,12 @@ impl Node {
             self.check_is_down(namesake).await?;
             *found_down = Some(namesake);
         }
-        // The check took time, and a purge may have moved the map on.
+        if forerunner.is_none() && view.map.change.is_none() && !self.has_disk_for_share(view).await? {
+            sleep(4 * RETRY).await;
+            view.peers().filter(|peer| peer.is_linked()).take(1).for_each(|peer| self.catch_up_with(peer));
+            return Ok(());
+        }
+        // The checks took time, and a purge may have moved the map on.
         let view = self.view().filter(|newer| newer.map.target() == target && newer.slot.is_none());
         let Some(view) = view else { return Ok(()) };
         match self.joined(&view, forerunner)? {
@@ -118,7 +125,7 @@ impl Node {
         Ok(())
     }
 
-    /// The map with this node joining, or `None` if it must wait for another change to end, or for room.
+    /// The map with this node joining, or `None` if it must wait for another change to end.
     fn joined(&self, view: &View, forerunner: Option<NodeId>) -> Result<Option<ClusterMap>, StartError> {
         let mut map = view.map.successor();
         let mut me = self.as_member(view.store.life, map.take_slot());
@@ -130,8 +137,7 @@ impl Node {
                 }
                 map.target().with_replaced(old.node, me)?
             }
-            // Without room for its share it would hold the change up, and every purge with it.
-            None if map.change.is_some() || view.store.disk_room() != Room::Plenty => return Ok(None),
+            None if map.change.is_some() => return Ok(None),
             None => map.ring.with_member(me)?,
         };
         map.head_for(Arc::new(ring));
@@ -139,6 +145,25 @@ impl Node {
             map.abandon(&map.stranded(|_| false));
         }
         Ok(Some(map))
+    }
+
+    /// Without room for its share, and for compacting that, it would hold the change up and every purge with it.
+    async fn has_disk_for_share(self: &Arc<Self>, view: &View) -> Result<bool, StartError> {
+        static WARNINGS: Throttle = Throttle::new();
+        if view.map.cache {
+            return Ok(true);
+        }
+        let ring = view.map.ring.with_member(self.as_member(view.store.life, view.map.successor().take_slot()))?;
+        let moves = view.map.ring.moves_to(&ring);
+        let share = moves.iter().find(|moves| moves.node == self.id).map_or(0, |moves| moves.gained);
+        let partition_bytes = per_partition(&view.map.ring, &self.gather_reports(view).await, |usage| usage.bytes);
+        let needed = 2 * (partition_bytes * share as f64) as u64;
+        let free = self.host.disk.free_space().await.unwrap_or(u64::MAX);
+        let has_room = free >= needed && view.store.disk_room() == Room::Plenty;
+        if !has_room && WARNINGS.pass().is_some() {
+            tracing::warn!(free, needed, "this node joins once its disk has room for twice its share of the data");
+        }
+        Ok(has_room)
     }
 
     async fn check_is_down(self: &Arc<Self>, namesake: NodeId) -> Result<(), StartError> {

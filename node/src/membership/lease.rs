@@ -23,7 +23,7 @@ const RENEW_EVERY: Duration = Duration::from_millis(250);
 /// It runs out by itself in a process that is paused.
 const LENGTH: Duration = Duration::from_secs(2);
 const OUT_OF_TOUCH_AFTER: Duration = Duration::from_secs(3);
-const GIVE_UP_AFTER: Duration = Duration::from_secs(8);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(12);
 /// Without a link to each member, a node waits for gossip to try them one by one.
 const GOSSIP_TIME_PER_MEMBER: Duration = Duration::from_secs(1);
 
@@ -74,7 +74,10 @@ impl Node {
             };
             let voters = view.map.voters();
             let is_cut_off = voters.iter().filter(is_out_of_touch).count() > voters.len() / 2;
-            self.lease.0.store(if is_cut_off { now } else { now + LENGTH.as_micros() as u64 }, Relaxed);
+            // The majority may have given it up meanwhile. Getting the next map decided shows that it has not.
+            let must_prove = !is_cut_off && self.is_cut_off() && view.slot.is_some();
+            let is_renewed = !is_cut_off && (!must_prove || self.propose(&view, view.map.successor()).await);
+            self.lease.0.store(if is_renewed { now + LENGTH.as_micros() as u64 } else { now }, Relaxed);
             sleep(RENEW_EVERY).await;
         }
     }

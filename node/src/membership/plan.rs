@@ -70,7 +70,7 @@ impl Plan {
     }
 }
 
-fn per_partition(ring: &Ring, reports: &Reports, figure: impl Fn(&Usage) -> u64) -> f64 {
+pub(super) fn per_partition(ring: &Ring, reports: &Reports, figure: impl Fn(&Usage) -> u64) -> f64 {
     let shares = ring.members().iter().zip(ring.shares());
     let reported = shares.filter_map(|(member, share)| Some((figure(&reports.get(&member.node)?.usage), share)));
     let (sum, partitions) = reported.fold((0, 0), |all, (figure, share)| (all.0 + figure, all.1 + share));

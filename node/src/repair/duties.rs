@@ -23,7 +23,7 @@ const REPORT_EVERY: Duration = Duration::from_millis(250);
 pub(super) const DONOR_PATIENCE: Duration = Duration::from_millis(500);
 /// How long a node whose log was torn waits for its peers to be reachable.
 const MEND_WAIT: Duration = Duration::from_millis(1500);
-/// How long a full disk may keep a node from syncing for a purge before it says so.
+/// How long a full disk may keep a node from its duty before it says so.
 const STUCK_AFTER: Duration = Duration::from_secs(5);
 /// Shares of `--memory` in tombstones.
 const HURRIED_PERCENT: u64 = 2;
@@ -57,7 +57,9 @@ impl Node {
         if view.map.change.is_some() {
             self.transfer(view).await;
             if view.map.is_leaving(self.id) {
+                // Nothing relies on its own log any more, and its disk may be full.
                 self.bequeath(view).await;
+                return true;
             }
         } else if view.map.purge.is_syncing() {
             self.sync_for_purge(view).await;
@@ -82,7 +84,7 @@ impl Node {
                 has_garbage: view.store.counts().marked > 0,
                 is_hurried: memory.tombstones_exceed(HURRIED_PERCENT),
                 is_desperate: memory.tombstones_exceed(DESPERATE_PERCENT),
-                is_stuck: view.map.purge.is_syncing()
+                is_stuck: (view.map.purge.is_syncing() || view.map.change.is_some())
                     && !is_done
                     && view.store.disk_room() != Room::Plenty
                     && began.elapsed() > STUCK_AFTER,

@@ -105,7 +105,14 @@ async fn replicas_that_a_split_cache_gives_up_on_have_stopped_serving() {
         let stale = sim.via("elm").with_quorum(Quorum::Count(1)).get(key).await;
         assert_eq!(stale.unwrap().as_deref(), Some("old"), "a weak read is still served");
 
+        // In touch again, but still without the new map.
         sim.heal();
+        let maps = sim.drop_messages(Traffic::of(Kind::Control));
+        for _ in 0..50 {
+            assert!(sim.via("elm").get(key).await.is_err());
+            sim.run_for(SECOND / 10).await;
+        }
+        maps.lift();
         sim.settle().await;
         sim.run_for(SECOND).await;
         assert_eq!(sim.via("elm").get(key).await.unwrap().as_deref(), Some("new"));

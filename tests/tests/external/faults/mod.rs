@@ -3,6 +3,7 @@
 //! `ROUNDEL_FAULT_SECONDS` sets the length of the run, and `ROUNDEL_FAULT_SEED` the order of the faults.
 
 mod clients;
+mod names;
 mod nemesis;
 mod network;
 mod resources;

@@ -238,3 +238,31 @@ async fn a_name_is_printable_and_passes_to_a_stranger_only_while_its_holder_is_d
     sim.until("the old holder exits", || sim.ending("cedar").is_some()).await;
     assert!(matches!(sim.ending("cedar"), Some(Ending::Refused(StartError::NameTaken(_)))));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_round_in_flight_on_a_node_that_leaves_ends_before_its_successor_begins() {
+    // Each takes a turn, since only one end of a link closes it.
+    for leaver in FIVE {
+        let sim = Sim::with_nodes(FIVE).await;
+        let (key, via) = (&sim.key_on(&[leaver]), FIVE.into_iter().find(|&name| name != leaver).unwrap());
+        sim.via(via).set(key, "0").await.unwrap();
+        let is_changing = || sim.node(via).view().unwrap().map.change.is_some();
+        let race = async {
+            sim.until("the change begins", is_changing).await;
+            let votes = sim.hold_messages(Traffic::answers_to(Kind::Store).to(leaver));
+            let after_the_change = async {
+                sim.until("the change ends", || !is_changing()).await;
+                assert!(votes.caught() > 0);
+                let let_go = async {
+                    sim.run_for(SECOND / 5).await;
+                    votes.lift();
+                };
+                tokio::join!(biased; async { sim.via(via).incr(key).await }, let_go).0
+            };
+            tokio::join!(biased; async { sim.via(via).incr(key).await }, after_the_change)
+        };
+        let (left, (first, second)) = tokio::join!(biased; sim.change(via, leave(leaver)), race);
+        assert!(left.is_ok() && first.is_ok() && second.is_ok(), "{leaver}: {left:?}, {first:?}, {second:?}");
+        assert_eq!(sim.via(via).get(key).await.unwrap().unwrap(), "2");
+    }
+}

@@ -45,7 +45,8 @@ async fn sixteen_nodes_with_bounded_links_serve_every_key_and_let_a_node_leave()
     let settings = Settings { replicas: Some(1), max_links: 4, ..Settings::default() };
     let sim = Sim::with_settings(names.iter().map(String::as_str), settings).await;
     fill(&sim, "n1").await;
-    sim.run_for(4 * SECOND).await;
+    // A link that an earlier ring wanted is spared for 3 s, and then read for 2 s more.
+    sim.run_for(6 * SECOND).await;
     for name in &names {
         assert_eq!(count_items(&sim, name).await, ITEMS);
     }

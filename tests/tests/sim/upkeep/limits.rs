@@ -2,6 +2,7 @@
 
 use roundel::command::{Backend, Cause, Failure};
 use roundel::events::Event;
+use roundel::membership::Change;
 use roundel::peer::wire::Kind;
 use roundel::settings::Settings;
 use roundel_tests::history::Request;
@@ -115,4 +116,43 @@ async fn a_node_whose_full_disk_stalls_the_purge_is_dropped_and_returns_once_it_
     sim.until("cedar is a member again", is_member).await;
     sim.settle().await;
     assert_eq!(copies(&sim, "cedar", 0..5000, "missed"), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_joins_only_once_its_disk_has_room_for_its_share() {
+    let sim = Sim::with_nodes(["ash", "birch"]).await;
+    fill(sim.via("ash"), 0..4000, &"x".repeat(1000)).await;
+    sim.join("cedar");
+    sim.disk("cedar").set_free_space(5 << 20);
+    sim.run_for(20 * SECOND).await;
+    assert!(sim.map().unwrap().target().named("cedar").is_none());
+    assert_eq!(sim.count(Event::ChangeRolledBack), 0);
+
+    sim.disk("cedar").mend();
+    sim.until("cedar is a member", || sim.map().unwrap().ring.named("cedar").is_some()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_join_is_undone_when_the_newcomer_runs_out_of_disk() {
+    let sim = Sim::with_nodes(["ash", "birch"]).await;
+    fill(sim.via("ash"), 0..4000, &"x".repeat(1000)).await;
+    sim.join("cedar");
+    sim.until("the join begins", || sim.map().unwrap().change.is_some()).await;
+    sim.disk("cedar").set_free_space(1 << 20);
+    sim.until("the join is undone", || sim.map().unwrap().change.is_none()).await;
+    sim.run_for(20 * SECOND).await;
+    assert!(sim.map().unwrap().target().named("cedar").is_none());
+    assert_eq!(sim.count(Event::ChangeRolledBack), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_disk_is_full_holds_up_neither_a_join_nor_its_own_leave() {
+    let sim = Sim::with_nodes(TREES).await;
+    sim.disk("cedar").set_free_space(0);
+    fill(sim.via("ash"), 0..4000, &"x".repeat(1000)).await;
+    sim.join("dogwood");
+    sim.until("dogwood is a member", || sim.map().unwrap().ring.named("dogwood").is_some()).await;
+    sim.change("ash", Change::Leave("cedar".into())).await.unwrap();
+    sim.settle().await;
+    assert_eq!(copies(&sim, "dogwood", 0..4000, &"x".repeat(1000)), 4000);
 }
