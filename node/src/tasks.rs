@@ -36,3 +36,17 @@ impl Tasks {
         drop(running);
     }
 }
+
+/// Lets the tasks that are ready go first. Unlike tokio's yield, it does not wait for a poll of the sockets.
+#[inline]
+pub async fn after_ready_tasks() {
+    let mut has_yielded = false;
+    std::future::poll_fn(|cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return std::task::Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        std::task::Poll::Pending
+    })
+    .await;
+}

@@ -35,6 +35,7 @@ use crate::events::Event;
 use crate::node::Node;
 use crate::settings::REQUEST_DEADLINE;
 use crate::store::Value;
+use crate::tasks::after_ready_tasks;
 use crate::view::View;
 
 /// When a batch gives up, leaving time for the reply to be within the request deadline.
@@ -75,7 +76,8 @@ impl Values {
         self.left = left - 1;
         match value {
             Value::Shared(bytes) => bytes.clone(),
-            Value::Inline([]) => Bytes::new(),
+            // Such as a counter. An allocation of its own is cheaper than a share in the buffer.
+            Value::Inline(value) if value.len() <= 20 => Bytes::copy_from_slice(value),
             Value::Inline(value) => {
                 if self.buffer.capacity() < value.len() {
                     self.buffer = BytesMut::with_capacity((value.len() * left).min(14 << 10));
@@ -94,6 +96,9 @@ impl Node {
         self.note_activity();
         let (first, start) = (outcomes.len(), Instant::now());
         let deadline = || Deadline::from(start);
+        if let [only] = commands {
+            self.warm_among_others(&only.key).await;
+        }
         // The long ways are boxed, so that the short ones have little to set up.
         match self.run_solo(commands, outcomes, start) {
             Some(None) => {}
@@ -108,6 +113,16 @@ impl Node {
                 None => Box::pin(self.run_fully(commands, outcomes, deadline())).await,
             },
         }
+    }
+
+    /// A batch of one has no other key to overlap its cache misses with, so they overlap other connections' work.
+    #[inline]
+    async fn warm_among_others(&self, key: &[u8]) {
+        let (key, Some(view)) = (self.hasher.key(key), self.view()) else { return };
+        view.store.access().warm_bucket(&key);
+        after_ready_tasks().await;
+        view.store.access().warm_record(&key);
+        after_ready_tasks().await;
     }
 
     async fn run_again(&self, commands: &[Command<'_>], places: Vec<usize>, outcomes: &mut [Outcome], by: Deadline) {

@@ -302,6 +302,17 @@ impl Access<'_> {
         self.warm_lines::<4>(keys);
     }
 
+    /// The two halves of [`Self::warm`] for one key, for a caller that has other work to do after each.
+    #[inline]
+    pub fn warm_bucket(&mut self, key: &Key) {
+        self.lock(key.partition()).table.prefetch_bucket(key);
+    }
+
+    #[inline]
+    pub fn warm_record(&mut self, key: &Key) {
+        self.lock(key.partition()).table.prefetch_record::<4>(key);
+    }
+
     /// As [`Self::warm`], for a batch that seldom needs more of a record than its version and key.
     #[inline]
     pub fn warm_versions<'k>(&mut self, keys: impl Iterator<Item = &'k Key<'k>> + Clone) {

@@ -20,6 +20,7 @@ use super::window::Window;
 use super::workspace::Workspace;
 use crate::command::Backend;
 use crate::protocol::codec::{Decoder, Need, Rights, Rules, Stop};
+use crate::tasks::after_ready_tasks;
 
 /// The start of a request is set aside free of charge while it is no longer than this.
 const SHORT_START: usize = 256;
@@ -189,18 +190,4 @@ impl<B: Backend> Connection<B> {
         let held = space.footprint();
         self.link.send(&mut space.output, held).await
     }
-}
-
-/// Lets the tasks that are ready go first. Unlike tokio's yield, it does not wait for a poll of the sockets.
-#[inline]
-async fn after_ready_tasks() {
-    let mut has_yielded = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }
