@@ -16,7 +16,12 @@ pub fn check(knobs: u8, input: &[u8]) {
     let rules =
         Rules { now: NOW, max_value: MAX_VALUE, is_cache: knobs & 16 != 0, rights: &rights, window, no_room: false };
     let piece = [1, 2, 3, 5, 11, 24, 25, 100][usize::from(knobs & 7)];
-    assert_eq!(converse(rules, input, usize::MAX), converse(rules, input, piece), "in pieces of {piece}");
+    let (whole, in_pieces) = (converse(rules, input, usize::MAX), converse(rules, input, piece));
+    // Which keys a `gat` touches after one that failed depends on where its batch ends. Its reply says so.
+    let is_unknown = |(replies, _): &(Vec<u8>, Table)| replies.windows(15).any(|words| words == b"outcome unknown");
+    if !(is_unknown(&whole) && is_unknown(&in_pieces)) {
+        assert_eq!(whole, in_pieces, "in pieces of {piece}");
+    }
     converse(Rules { no_room: true, ..rules }, input, piece);
 }
 

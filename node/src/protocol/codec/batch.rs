@@ -101,7 +101,7 @@ impl<'a> Batch<'a> {
                 Reply::Refusal(voice, refusal) => voice.refuse(refusal, out),
                 Reply::Values { keys, with_cas, last } => {
                     let (commands, outcomes) = take(keys);
-                    match text::values(commands, outcomes, with_cas, out) {
+                    match text::values(commands, outcomes, with_cas, last, out) {
                         Ok(()) if last => _ = out.put("END\r\n"),
                         Ok(()) => {}
                         Err(failure) => {

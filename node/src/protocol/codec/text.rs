@@ -317,10 +317,16 @@ fn delete(mut words: Words<'_>) -> Result<Atomic<'_>, Refusal> {
     }
 }
 
-/// Writes the hits of a get, up to the first key that failed.
+/// Writes the hits of a get, up to the first key that failed. `last` says that the line has no keys beyond these.
 #[inline]
-pub fn values(commands: &[Command<'_>], outcomes: &[Outcome], with_cas: bool, out: &mut Output) -> Result<(), Failure> {
-    for (command, outcome) in commands.iter().zip(outcomes) {
+pub fn values(
+    commands: &[Command<'_>],
+    outcomes: &[Outcome],
+    with_cas: bool,
+    last: bool,
+    out: &mut Output,
+) -> Result<(), Failure> {
+    for (at, (command, outcome)) in commands.iter().zip(outcomes).enumerate() {
         match outcome {
             Outcome::Hit { item, .. } => {
                 out.put(b"VALUE ").put(&command.key).put(b" ").number(item.flags.into());
@@ -329,6 +335,12 @@ pub fn values(commands: &[Command<'_>], outcomes: &[Outcome], with_cas: bool, ou
                     out.put(b" ").number(item.cas);
                 }
                 out.put(b"\r\n").value(&item.value).put(b"\r\n");
+            }
+            // The later keys of a `gat` may have been touched, and the client will not hear of them.
+            Outcome::Failed(Failure::NotApplied(cause))
+                if matches!(command.op, Op::Atomic(_)) && !(last && at + 1 == commands.len()) =>
+            {
+                return Err(Failure::Unknown(*cause));
             }
             Outcome::Failed(failure) => return Err(*failure),
             _ => {}

@@ -100,6 +100,11 @@ impl Share {
     }
 
     #[inline]
+    pub fn is_charged(&self) -> bool {
+        self.charged > 0
+    }
+
+    #[inline]
     pub fn reserved(&self) -> usize {
         self.reserved.as_ref().map_or(0, |(_, permit)| permit.num_permits() * UNIT)
     }

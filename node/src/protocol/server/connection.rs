@@ -139,7 +139,8 @@ impl<B: Backend> Connection<B> {
 
             // Many connections may be waiting on the cluster at once, each about to be handed its values.
             let expected = self.window.expected_bytes(batch.retrievals());
-            if expected > STEP {
+            // An earlier batch's charge must shrink with the window, or it would keep every window small.
+            if expected > STEP || self.link.share.is_charged() {
                 self.link.share.hold(space.input.capacity() + space.output.footprint() + expected);
             }
             let began = Instant::now();

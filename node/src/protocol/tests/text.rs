@@ -95,6 +95,8 @@ async fn a_failed_get_is_one_error_and_never_a_miss() {
         .expect(&[
             ("get down|mg down q|set down 0 0 1|x|", &failed.repeat(3)),
             ("set down 0 0 1 noreply|x|set k 0 0 1|x|", "STORED|"),
+            ("gat 0 k down|", &format!("VALUE k 0 1|x|{failed}")),
+            ("gat 0 down k|", &failed.replace("not applied", "outcome unknown")),
             (&format!("get k{many} down{many} k|mn|"), &format!("VALUE k 0 1|x|{failed}MN|")),
             (&format!("get k{many} {}|mn|", "k".repeat(251)), &format!("{BAD}MN|")),
         ])
