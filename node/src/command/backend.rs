@@ -5,11 +5,12 @@ use std::future::Future;
 use bytes::Bytes;
 use roundel_ring::{ClusterId, Epoch, Partition};
 
-use super::{Command, Failure, Item, Outcome, UnixSeconds};
+use super::{Cause, Command, Failure, Item, Outcome, UnixSeconds};
 
 pub trait Backend: Send + Sync + 'static {
     /// Runs `commands` and pushes one outcome for each, in order. Commands on one key take effect
     /// in order. Ends within the request deadline. The future must be polled to its end.
+    /// A batch that only reads may be cut short: see [`batch_that_fits`].
     fn execute(&self, commands: &[Command<'_>], outcomes: &mut Vec<Outcome>) -> impl Future<Output = ()> + Send;
 
     /// Deletes every key in the cluster, now or at a later second. Either replaces a pending flush.
@@ -73,4 +74,20 @@ pub struct Topology {
     pub members: Vec<(String, bool)>,
     /// The `roundel_ring::Ring` in MessagePack.
     pub ring: Bytes,
+}
+
+/// The outcome of a get that was not answered, because its batch had fetched too much from other nodes.
+pub const PUT_OFF: Outcome = Outcome::Failed(Failure::NotApplied(Cause::Overloaded));
+
+/// Whether running the batch again would do no harm. Only such a batch has gets put off.
+#[inline]
+pub fn only_reads(commands: &[Command<'_>]) -> bool {
+    !commands.iter().any(Command::may_write)
+}
+
+/// If gets were put off, how many commands to run again in place of the whole batch.
+#[inline]
+pub fn batch_that_fits(commands: &[Command<'_>], outcomes: &[Outcome]) -> Option<usize> {
+    let is_put_off = |outcome| matches!(outcome, &Outcome::Failed(_)) && *outcome == PUT_OFF;
+    outcomes.iter().position(is_put_off).filter(|&first| first > 0 && only_reads(commands))
 }

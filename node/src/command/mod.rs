@@ -11,7 +11,7 @@ use bytes::Bytes;
 use roundel_ring::Stamp;
 
 pub use apply::Context;
-pub use backend::{Backend, Scanned, Topology, Usage};
+pub use backend::{Backend, PUT_OFF, Scanned, Topology, Usage, batch_that_fits, only_reads};
 pub use failure::{Cause, Failure};
 
 use crate::settings::Quorum;
@@ -116,6 +116,13 @@ impl Op<'_> {
     #[inline]
     pub fn is_retrieval(&self) -> bool {
         matches!(self, Self::Get(_) | Self::Atomic(Atomic::Read(_) | Atomic::Touch(Touch { omit_value: false, .. })))
+    }
+}
+
+impl Command<'_> {
+    #[inline]
+    pub fn may_write(&self) -> bool {
+        !matches!(self.op, Op::Get(get) if !get.may_win && get.create.is_none())
     }
 }
 

@@ -67,6 +67,8 @@ pub struct Tallies<'a> {
     floor: Stamp,
     /// Every replica that has something newer sends its value, not only the first one asked.
     is_eager: bool,
+    /// How many more bytes of replies it takes before it puts questions off.
+    pub appetite: usize,
 }
 
 impl<'a> std::ops::Deref for Tallies<'a> {
@@ -86,7 +88,8 @@ impl std::ops::DerefMut for Tallies<'_> {
 impl<'a> Ask<'a> {
     #[inline]
     pub fn new(view: &View, capacity: usize, is_eager: bool) -> Self {
-        let tallies = Tallies { list: Vec::with_capacity(capacity), floor: view.floor(), is_eager };
+        let tallies =
+            Tallies { list: Vec::with_capacity(capacity), floor: view.floor(), is_eager, appetite: usize::MAX };
         Self { polls: Vec::with_capacity(capacity), tallies }
     }
 
@@ -131,6 +134,10 @@ impl Phase for Tallies<'_> {
         matches!(self[0].want, Want::Promise(..))
     }
 
+    fn is_sated(&self) -> bool {
+        self.appetite == 0
+    }
+
     fn run_locally(&mut self, store: &Store, queries: &mut [Query]) -> Lsn {
         let (mut access, mut values) = (store.access(), Values::new(queries.len()));
         let asked = queries.iter().map(|query| &self.list[query.poll as usize]);
@@ -169,6 +176,7 @@ impl Phase for Tallies<'_> {
     fn decode(&mut self, node: &Node, reply: &Bytes, queries: &mut [Query]) -> Option<usize> {
         let AskReply { highest, answered, findings: mut input } = AskReply::read(reply)?;
         node.clock.observe(highest);
+        self.appetite = self.appetite.saturating_sub(reply.len());
         for query in queries.get_mut(..answered)? {
             let tally = &mut self.list[query.poll as usize];
             if matches!(tally.want, Want::Stamp | Want::Release(_)) {

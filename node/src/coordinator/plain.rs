@@ -11,13 +11,16 @@ use roundel_ring::{Position, Stamp};
 use super::ask::{Ask, Tally};
 use super::write::{Origin, Write};
 use super::{AtomicAt, Deadline};
-use crate::command::{Atomic, Cause, Command, Failure, Get, Item, Op, Outcome, UnixSeconds};
+use crate::command::{Atomic, Cause, Command, Failure, Get, Item, Op, Outcome, PUT_OFF, UnixSeconds, only_reads};
 use crate::events::Event;
 use crate::node::Node;
 use crate::replica::format::Want;
 use crate::settings::Quorum;
 use crate::store::{Horizon, Key, Kind, Record, Version};
 use crate::view::View;
+
+/// A value's size is not known until it comes, so a batch that has fetched this much is cut short.
+const MOST_FETCHED: usize = 2 << 20;
 
 /// The record that a plain write stores.
 #[inline]
@@ -123,6 +126,9 @@ impl Node {
     ) -> (Ask<'a>, Vec<Reading<'a>>, Vec<Setting<'a>>) {
         let gets = todo.iter().filter(|&&at| matches!(commands[at].op, Op::Get(_))).count();
         let mut ask = Ask::new(view, gets + 1, is_eager);
+        if only_reads(commands) {
+            ask.tallies.appetite = MOST_FETCHED;
+        }
         let (mut readings, mut settings) = (Vec::with_capacity(gets), Vec::with_capacity(todo.len() - gets));
         // One answer about stamps serves every set to the same replicas.
         let mut stamp_questions = smallvec::SmallVec::<[(u16, usize); 4]>::new();
@@ -214,6 +220,10 @@ impl Pass<'_> {
     #[inline]
     fn needs_write_back(&mut self, ask: &mut Ask, reading: &Reading) -> bool {
         let (poll, tally) = (&ask.polls[reading.question], &mut ask.tallies[reading.question]);
+        if poll.is_put_off {
+            self.outcomes[reading.at] = PUT_OFF;
+            return false;
+        }
         if let Err(cause) = poll.result() {
             self.fail(reading.at, Failure::NotApplied(cause));
             return false;

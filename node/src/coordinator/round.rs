@@ -43,13 +43,25 @@ pub struct Poll {
     refusal: Option<Refusal>,
     is_open: bool,
     is_met: bool,
+    pub is_put_off: bool,
 }
 
 impl Poll {
     #[inline]
     pub fn new(group: u16, quorum: Quorum, agreed: Seats) -> Self {
         let (asked, skipped, refused) = (0, 0, 0);
-        Self { group, quorum, asked, skipped, refused, agreed, refusal: None, is_open: true, is_met: false }
+        Self {
+            group,
+            quorum,
+            asked,
+            skipped,
+            refused,
+            agreed,
+            refusal: None,
+            is_open: true,
+            is_met: false,
+            is_put_off: false,
+        }
     }
 
     #[inline]
@@ -89,6 +101,11 @@ pub trait Phase {
 
     /// Whether replicas must write to their disks to answer.
     fn writes(&self) -> bool;
+
+    /// Whether the polls that did not fit in a reply should be put off rather than asked again.
+    fn is_sated(&self) -> bool {
+        false
+    }
 
     /// Puts the polls to this node's own replica, and fills in their answers.
     fn run_locally(&mut self, store: &Store, queries: &mut [Query]) -> Lsn;
@@ -386,6 +403,10 @@ impl<'a, P: Phase> Round<'a, P> {
                 self.node.pace.note(self.phase.writes(), self.node.clock.uptime_micros() - sent);
                 let (given, left) = queries.split_at(answered);
                 left.iter().for_each(|query| self.polls[query.poll as usize].asked &= !query.seat);
+                for query in left.iter().take(if self.phase.is_sated() { left.len() } else { 0 }) {
+                    self.polls[query.poll as usize].is_put_off |= self.polls[query.poll as usize].is_open;
+                    self.close(query.poll as usize, false);
+                }
                 self.count(given) && left.is_empty()
             }
         };

@@ -12,7 +12,7 @@ use roundel_ring::Partition;
 use tokio::time::{Instant, sleep};
 
 use super::Deadline;
-use crate::command::{Cause, Command, Failure, Get, Op, Outcome, Scanned};
+use crate::command::{Cause, Command, Failure, Get, Op, Outcome, Scanned, batch_that_fits};
 use crate::node::Node;
 use crate::repair::{Listing, list_keys};
 use crate::settings::Quorum;
@@ -37,13 +37,16 @@ impl Node {
         let (mut taken, mut batch) = (0, 8);
         for keys in keys {
             let mut rest = &keys[..];
-            while let Some(keys) = rest.split_off(..batch.min(rest.len())).filter(|keys| !keys.is_empty()) {
+            while let keys @ [_, ..] = &rest[..batch.min(rest.len())] {
                 let op = Op::Get(Get { peek: true, ..Get::default() });
                 let get = |key| Command { key: Cow::Borrowed(key), op: op.clone(), quorum: Some(Quorum::Majority) };
                 if self.is_cut_off() {
                     return Err(Failure::NotApplied(Cause::NoQuorum));
                 }
-                self.run_batch(&keys.iter().map(|key| get(&key[..])).collect::<Vec<_>>(), &mut outcomes).await;
+                let gets: Vec<_> = keys.iter().map(|key| get(&key[..])).collect();
+                self.run_batch(&gets, &mut outcomes).await;
+                outcomes.truncate(batch_that_fits(&gets, &outcomes).unwrap_or(gets.len()));
+                rest = &rest[outcomes.len()..];
                 let mut longest = 1;
                 for (key, outcome) in keys.iter().zip(outcomes.drain(..)) {
                     match outcome {

@@ -36,11 +36,6 @@ struct Solo<'a> {
     values: Values,
 }
 
-#[inline]
-fn may_write(command: &Command) -> bool {
-    !matches!(command.op, Op::Get(get) if !get.may_win && get.create.is_none())
-}
-
 impl Node {
     /// Leave to run rounds for as long as the result is kept, unless the node is solo. The two ways
     /// must never overlap, because a solo write pays no heed to a round's promise.
@@ -74,7 +69,7 @@ impl Node {
         let _gate = self.view_gate.read();
         let view = self.view().filter(|view| view.store.is_solo() && !self.is_flush_due(view))?;
         let store = &*view.store;
-        let writes = commands.iter().filter(|command| may_write(command)).count();
+        let writes = commands.iter().filter(|command| command.may_write()).count();
         if writes > 0 && self.is_backlogged(store) {
             return None;
         }
@@ -123,7 +118,8 @@ impl Node {
         for (command, outcome) in
             commands.iter().zip(outcomes).filter(|(_, outcome)| !matches!(outcome, Outcome::Failed(_)))
         {
-            *outcome = self.fail(if may_write(command) { Failure::Unknown(cause) } else { Failure::NotApplied(cause) });
+            *outcome =
+                self.fail(if command.may_write() { Failure::Unknown(cause) } else { Failure::NotApplied(cause) });
         }
     }
 }

@@ -6,11 +6,11 @@
 use std::net::TcpStream;
 use std::process::Command;
 
-use roundel_tests::cluster::{Cluster, Ports, Process, wait_until};
+use roundel_tests::cluster::{Cluster, Ports, Process, peak_resident, wait_until};
 
 use crate::Settings;
 use crate::driver::{Driver, scatter};
-use crate::probe::{MIB, peak_resident, reports};
+use crate::probe::{MIB, reports};
 
 const BATCH: u64 = 200;
 /// Gets between two scans, and keys in a scan.

@@ -3,11 +3,11 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use roundel_tests::cluster::Cluster;
+use roundel_tests::cluster::{Cluster, peak_resident, resident};
 
 use crate::Settings;
 use crate::driver::{Driver, KEY_LENGTH, fill, scatter};
-use crate::probe::{MIB, agree, peak_resident, reports, resident, time_until};
+use crate::probe::{MIB, agree, reports, time_until};
 
 /// The mean length of values in each phase. Every phase writes as much as `--memory`.
 const PHASES: [u64; 10] = [100, 1000, 20_000, 300, 200_000, 3000, 60, 8000, 500, 2000];

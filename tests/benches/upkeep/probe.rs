@@ -11,22 +11,6 @@ use roundel_tests::cluster::Cluster;
 
 pub const MIB: f64 = (1 << 20) as f64;
 
-/// A figure in kibibytes from `/proc/PID/status`, in bytes.
-fn status_bytes(pid: u32, field: &str) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
-}
-
-pub fn resident(pid: u32) -> u64 {
-    status_bytes(pid, "VmRSS:")
-}
-
-/// The kernel's high-water mark, so no peak falls between two samples.
-pub fn peak_resident(pid: u32) -> u64 {
-    status_bytes(pid, "VmHWM:")
-}
-
 pub fn cpu_seconds(pid: u32) -> f64 {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
     let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);

@@ -20,7 +20,7 @@ pub use client::{TextClient, http};
 pub use load::{Load, Written};
 pub use node::Node;
 pub use ports::Ports;
-pub use program::{Finished, Process, binary, roundel, run, run_with_input};
+pub use program::{Finished, Process, binary, peak_resident, resident, roundel, run, run_with_input};
 pub use rustix::process::Signal;
 
 /// Far longer than anything should take, so that only a hang fails a test on a busy machine.

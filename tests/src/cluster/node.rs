@@ -154,9 +154,7 @@ impl Node {
     }
 
     pub fn resident_bytes(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
+        super::resident(self.pid())
     }
 
     #[track_caller]

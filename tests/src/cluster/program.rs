@@ -156,3 +156,19 @@ pub(super) fn show_if_failing(log: &Path) {
         eprintln!("--- the end of {}\n{}", log.display(), lines[lines.len().saturating_sub(30)..].join("\n"));
     }
 }
+
+/// A figure in kibibytes from `/proc/PID/status`, in bytes.
+fn status_bytes(pid: u32, field: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
+}
+
+pub fn resident(pid: u32) -> u64 {
+    status_bytes(pid, "VmRSS:")
+}
+
+/// The kernel's high-water mark, so no peak falls between two samples.
+pub fn peak_resident(pid: u32) -> u64 {
+    status_bytes(pid, "VmHWM:")
+}

@@ -64,7 +64,7 @@ pub struct Need {
 }
 
 /// Where one connection stands between batches.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Decoder {
     /// Settled by the first byte.
     binary: Option<bool>,

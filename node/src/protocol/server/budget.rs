@@ -1,7 +1,8 @@
 //! The memory that all connections share, so that no number of slow clients can exhaust it.
 //!
 //! A request too large for an ordinary buffer must *reserve* room before it is read, and waits its
-//! turn. Anything else that a connection holds while it waits, for its client or for many values, is
+//! turn. So does a batch that expects many values: under overload a few large batches serve far more
+//! than many small ones. Anything else that a connection holds while it waits is
 //! *charged*. When charges pass their limit, every connection works in small steps. When either kind
 //! of room is short, clients that have stalled for too long are closed. While there is room, none is.
 
@@ -21,6 +22,9 @@ const LEAN_STEP: usize = 4 << 10;
 /// A request that has waited this long for room is refused.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
+/// A batch that has waited this long for its turn goes ahead, and is charged.
+const LONGEST_WAIT_TO_RUN: Duration = Duration::from_millis(250);
+
 /// Semaphores count in KiB, since they take at most 2^32 permits at once.
 const UNIT: usize = 1 << 10;
 
@@ -32,6 +36,9 @@ pub fn buffer_budget(memory: u64, max_value: usize) -> u64 {
 pub struct Budget {
     /// For requests up to a [`STEP`], and for larger ones, so that the large cannot hold up the small.
     lanes: [Lane; 2],
+    /// For batches that are running. No client can hold one up.
+    turns: Arc<Semaphore>,
+    turn_units: usize,
     charged: AtomicUsize,
     charge_limit: usize,
     shortage: Notify,
@@ -50,6 +57,8 @@ impl Budget {
         let lane = |bytes: usize| Lane { room: Arc::new(Semaphore::new(bytes / UNIT)), waiting: AtomicUsize::new(0) };
         Self {
             lanes: [lane(total / 8), lane(total / 2)],
+            turns: Arc::new(Semaphore::new(total / 8 / UNIT)),
+            turn_units: total / 8 / UNIT,
             charged: AtomicUsize::new(0),
             charge_limit: total / 4,
             shortage: Notify::new(),
@@ -97,6 +106,21 @@ impl Share {
                 self.budget.shortage.notify_waiters();
             }
         }
+    }
+
+    /// Waits for room to run a batch, which lasts until the result is dropped. The connection has
+    /// `held` bytes already, and the batch should add `expected`.
+    pub async fn take_turn(&mut self, held: usize, expected: usize) -> Option<OwnedSemaphorePermit> {
+        let (turns, units) = (self.budget.turns.clone(), (held + expected).div_ceil(UNIT));
+        let units = units.min(self.budget.turn_units) as u32;
+        let mut turn = turns.clone().try_acquire_many_owned(units).ok();
+        if turn.is_none() {
+            self.hold(held);
+            let waited = Box::pin(timeout(LONGEST_WAIT_TO_RUN, turns.acquire_many_owned(units))).await;
+            turn = waited.ok().and_then(Result::ok);
+        }
+        self.hold(if turn.is_some() { 0 } else { held + expected });
+        turn
     }
 
     #[inline]

@@ -18,7 +18,7 @@ use super::link::{Link, Stream};
 use super::stats::Counter;
 use super::window::Window;
 use super::workspace::Workspace;
-use crate::command::Backend;
+use crate::command::{Backend, batch_that_fits};
 use crate::protocol::codec::{Decoder, Need, Rights, Rules, Stop};
 use crate::tasks::after_ready_tasks;
 
@@ -126,27 +126,39 @@ impl<B: Backend> Connection<B> {
     /// Answers and removes every whole request in the input. `None` if the connection is to be closed.
     #[inline]
     async fn answer_input(&mut self, space: &mut Workspace, no_room: bool) -> io::Result<Option<Need>> {
-        let mut done = 0;
+        let (mut done, mut fitted) = (0, None);
         loop {
             let server = &*self.seat.0;
             let (now, is_cache) = (server.backend.now(), server.backend.is_cache());
             let (max_value, rights) = (server.options.settings.max_value, &self.rights);
-            let window = self.window.size(self.link.share.step());
+            let window = fitted.take().unwrap_or_else(|| self.window.size(self.link.share.step()));
+            let decoder_before = self.decoder;
             let rules = Rules { now, max_value, is_cache, rights, window, no_room };
             let mut batch = std::mem::take(&mut space.batch).recycle();
             let (used, stop) = self.decoder.decode(&space.input[done..], rules, &mut batch);
-            done += used;
 
             // Many connections may be waiting on the cluster at once, each about to be handed its values.
             let expected = self.window.expected_bytes(batch.retrievals());
-            // An earlier batch's charge must shrink with the window, or it would keep every window small.
-            if expected > STEP || self.link.share.is_charged() {
-                self.link.share.hold(space.input.capacity() + space.output.footprint() + expected);
+            let held = || space.input.capacity() + space.output.footprint();
+            let mut turn = None;
+            if expected > STEP {
+                turn = self.link.share.take_turn(held(), expected).await;
+            } else if self.link.share.is_charged() {
+                // An earlier batch's charge must shrink with the window, or it would keep every window small.
+                self.link.share.hold(held() + expected);
             }
             let began = Instant::now();
             if !batch.commands().is_empty() {
                 server.backend.execute(batch.commands(), &mut space.outcomes).await;
             }
+            drop(turn);
+            fitted = batch_that_fits(batch.commands(), &space.outcomes);
+            if fitted.is_some() {
+                self.decoder = decoder_before;
+                space.outcomes.clear();
+                continue;
+            }
+            done += used;
             let (took, mut mix) = (began.elapsed(), Mix::default());
             self.decoder.answer(&batch, &space.outcomes, now, &mut space.output);
             let (found, bytes) = space.tally.count_batch(&batch, &space.outcomes, &mut mix);

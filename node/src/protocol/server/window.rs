@@ -9,7 +9,7 @@ use super::budget::STEP;
 const STEPS: usize = 8;
 const LARGEST: usize = 256;
 /// While memory is short, a wrong guess must cost little.
-const LARGEST_LEAN: usize = 32;
+const LARGEST_LEAN: usize = 8;
 /// Values are charged for as at least this large, since the next may be nothing like the last.
 const LEAST_CHARGE: usize = 1 << 10;
 /// Until a connection has seen a value. In an ordinary step it gives a window of 32.

@@ -8,7 +8,7 @@ use std::thread;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
-use roundel_tests::cluster::{Cluster, PATIENCE, wait_until};
+use roundel_tests::cluster::{Cluster, PATIENCE, peak_resident, wait_until};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const MEMORY: u64 = 64 << 20;
@@ -74,9 +74,7 @@ impl Target {
         for (key, value) in treasures() {
             assert!(client.get(key).unwrap() == Some(value), "{key} was damaged");
         }
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.cluster[0].pid())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        let peak = peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10;
+        let peak = peak_resident(self.cluster[0].pid());
         println!("the node's peak is {} MiB", peak >> 20);
         assert!(peak <= MEMORY, "the node has used {} MiB", peak >> 20);
     }
@@ -151,4 +149,24 @@ fn ten_thousand_idle_connections() {
     let _idle: Vec<_> = (0..10_000).map(used_once).collect();
     assert!(target.stat("curr_connections") > 10_000);
     target.assert_unharmed();
+}
+
+#[test]
+fn a_get_that_turns_from_small_values_to_large_ones_on_another_node() {
+    let cluster = Cluster::start_with(2, &["--replicas", "1", "--memory", &MEMORY.to_string()]);
+    let large = "v".repeat(1 << 20);
+    cluster[0].client().set("small", "v").and_then(|()| cluster[0].client().set("large", &large)).unwrap();
+    // One of the two does not hold it.
+    for node in &cluster.nodes {
+        let mut client = node.client();
+        client.send(format!("get{}{} small\r\n", " small".repeat(600), " large".repeat(200))).unwrap();
+        for (key, value, count) in [("small", "v", 600), ("large", &large, 200), ("small", "v", 1)] {
+            for _ in 0..count {
+                assert_eq!(client.line().unwrap(), format!("VALUE {key} 0 {}", value.len()));
+                assert!(client.line().unwrap() == value);
+            }
+        }
+        assert_eq!(client.line().unwrap(), "END");
+        assert!(peak_resident(node.pid()) <= MEMORY, "{} MiB", peak_resident(node.pid()) >> 20);
+    }
 }
