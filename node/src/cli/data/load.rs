@@ -18,7 +18,7 @@ use super::progress::items;
 use super::text::{Output, escaped};
 
 /// Enough to keep every node busy while one batch waits for a disk.
-const BATCHES_AT_ONCE: usize = 12;
+const BATCHES_AT_ONCE: usize = 6;
 const UNKNOWN_TRIES: u32 = 8;
 const UNKNOWN_PAUSE: Duration = Duration::from_millis(100);
 
