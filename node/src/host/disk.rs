@@ -65,9 +65,6 @@ pub trait DiskFile: Send + Sync {
     /// Makes the contents and length durable. After an error, what was written since the last
     /// sync may never reach the disk, even if a later sync succeeds.
     fn sync(&self) -> Io<'_, ()>;
-
-    /// A hint that the file, which is synced, will not be read soon.
-    fn uncache(&self) {}
 }
 
 impl dyn Disk {

@@ -163,11 +163,6 @@ impl DiskFile for File {
     fn sync(&self) -> Io<'_, ()> {
         Box::pin(async { self.sync_data() })
     }
-
-    #[cfg(target_os = "linux")]
-    fn uncache(&self) {
-        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
-    }
 }
 
 #[cfg(test)]

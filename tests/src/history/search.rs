@@ -38,6 +38,9 @@ enum Step {
     Widen,
 }
 
+/// How many answered operations are placed, and how few unknown ones that has spent.
+type Prospect = (usize, Reverse<usize>);
+
 struct Search<'a> {
     model: Model<'a>,
     witnesses: Witnesses<'a>,
@@ -52,8 +55,8 @@ struct Search<'a> {
     unknown: Vec<(&'a Operation, Option<usize>)>,
     visited: HashMap<Position, Vec<Spent>>,
     stack: Vec<(Position, Spent)>,
-    /// What spends more unknown operations, by how many answered ones are placed and how few it has spent.
-    deferred: BTreeMap<(usize, Reverse<usize>), Vec<(Step, Position, Spent)>>,
+    /// What spends more unknown operations, the most promising last.
+    deferred: BTreeMap<Prospect, Vec<(Step, Position, Spent)>>,
     tried: usize,
 }
 

@@ -57,8 +57,8 @@ impl Budget {
         let lane = |bytes: usize| Lane { room: Arc::new(Semaphore::new(bytes / UNIT)), waiting: AtomicUsize::new(0) };
         Self {
             lanes: [lane(total / 8), lane(total / 2)],
-            turns: Arc::new(Semaphore::new(total / 8 / UNIT)),
-            turn_units: total / 8 / UNIT,
+            turns: Arc::new(Semaphore::new(total / 4 / UNIT)),
+            turn_units: total / 4 / UNIT,
             charged: AtomicUsize::new(0),
             charge_limit: total / 4,
             shortage: Notify::new(),

@@ -144,8 +144,6 @@ impl Writer {
         };
         self.write(&mut [0; BLOCK_HEADER]).await?;
         let sealed = std::mem::replace(&mut self.head, next);
-        // Its records are in memory already, and the kernel can give the same pages to the next segment.
-        sealed.file.uncache();
         self.log.add_sealed(sealed.segment, sealed.length);
         self.log.rolled.notify_one();
         self.publish_size();

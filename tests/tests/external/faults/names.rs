@@ -19,12 +19,13 @@ fn a_client_follows_a_name_that_fails_and_then_misleads() {
     run(Command::new("ip").args(["link", "set", "lo", "up"])).success();
     run(Command::new("mount").args(["--bind", &hosts, "/etc/hosts"])).success();
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    cluster.add(&["--listen", "127.0.0.2:11211"]);
+    cluster.define(&[]).address = "127.0.0.2:11211".into();
+    cluster[0].start();
     let client = runtime.block_on(Client::connect("store.test")).unwrap();
     runtime.block_on(client.set("key", "value", roundel_client::Expiry::Never)).unwrap();
 
     cluster[0].kill();
-    cluster[0].flags.extend(["--listen", "127.0.0.3:11211"].map(String::from));
+    cluster[0].address = "127.0.0.3:11211".into();
     cluster[0].start();
     for wrong in ["", "127.0.0.2 store.test\n"] {
         fs::write(&hosts, wrong).unwrap();
