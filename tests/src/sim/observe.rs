@@ -152,7 +152,11 @@ impl Sim {
         let mut stores = BTreeMap::new();
         for name in self.names().iter().filter(|name| self.is_up(name)) {
             let (node, _) = self.running(name).ok_or(format!("{name} does not start"))?;
-            let view = node.view().filter(|view| view.epoch() == map.epoch).ok_or(format!("{name} has an old map"))?;
+            let view = node.view().ok_or(format!("{name} has no map"))?;
+            if view.epoch() != map.epoch {
+                let peers = Vec::from_iter(view.peers().map(|peer| (peer.contact(), peer.is_linked())));
+                return Err(format!("{name} has map {:?}, not {:?}, and knows {peers:?}", view.epoch(), map.epoch));
+            }
             if !node.is_ready() {
                 return Err(format!("{name} is not ready"));
             }

@@ -57,6 +57,7 @@ async fn play(sim: &Sim, plan: &Plan, dice: &Dice) -> Run {
     tokio::join!(biased; workload.run(), faults);
     // A node whose start met a disk fault has only now exited.
     nemesis.relent();
+    nemesis.reseed_strays().await;
     sim.settle().await;
     demand_service(sim, &workload).await;
     if dice.chance(0.2) {

@@ -83,6 +83,24 @@ impl<'a> Nemesis<'a> {
         }
     }
 
+    /// A node whose seeds all left before it joined may know of nobody. As an operator would, this gives it new ones.
+    pub async fn reseed_strays(&self) {
+        let until = Instant::now() + Duration::from_secs(60);
+        while self.sim.map().is_some_and(|map| map.change.is_some()) && Instant::now() < until {
+            sleep(Duration::from_millis(500)).await;
+        }
+        let has_left = |seed: &String| seed.split_once(':').is_some_and(|(name, _)| self.sim.ending(name).is_some());
+        for name in self.sim.names() {
+            let is_stranger = self.sim.running(&name).is_some_and(|(node, _)| !node.is_member());
+            let seeds = self.sim.machine(&name).settings.seeds.clone();
+            if is_stranger && !seeds.is_empty() && seeds.iter().all(has_left) {
+                self.sim.kill(&name);
+                self.sim.seed_with_others(&name);
+                self.sim.start(&name);
+            }
+        }
+    }
+
     fn revive(&self, name: &str) {
         use roundel::node::StartError::{Disk, HasLeft};
         match self.sim.ending(name) {
