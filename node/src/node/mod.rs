@@ -212,7 +212,7 @@ impl Node {
     }
 
     /// Whether the map has a place for this node in its present life.
-    pub fn is_member(&self) -> bool {
+    pub(crate) fn is_member(&self) -> bool {
         self.view().is_some_and(|view| view.slot.is_some())
     }
 

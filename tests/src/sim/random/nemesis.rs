@@ -83,7 +83,8 @@ impl<'a> Nemesis<'a> {
         }
     }
 
-    /// A node whose seeds all left before it joined may know of nobody. As an operator would, this gives it new ones.
+    /// Nobody looks for a node that is not in the map, and if its seeds have all left it may know of nobody.
+    /// As an operator would, this gives it new ones.
     pub async fn reseed_strays(&self) {
         let until = Instant::now() + Duration::from_secs(60);
         while self.sim.map().is_some_and(|map| map.change.is_some()) && Instant::now() < until {
@@ -91,7 +92,8 @@ impl<'a> Nemesis<'a> {
         }
         let has_left = |seed: &String| seed.split_once(':').is_some_and(|(name, _)| self.sim.ending(name).is_some());
         for name in self.sim.names() {
-            let is_stranger = self.sim.running(&name).is_some_and(|(node, _)| !node.is_member());
+            let is_unknown = |id| self.sim.map().is_none_or(|map| map.member(id).is_none());
+            let is_stranger = self.sim.running(&name).is_some_and(|(node, _)| is_unknown(node.id()));
             let seeds = self.sim.machine(&name).settings.seeds.clone();
             if is_stranger && !seeds.is_empty() && seeds.iter().all(has_left) {
                 self.sim.kill(&name);
