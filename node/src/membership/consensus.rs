@@ -110,10 +110,13 @@ impl Node {
         let notice = wire::pack(&Request::Decided(decided.clone()));
         view.peers().for_each(|peer| self.notify(peer, Kind::Control, &notice));
         if decided.has_left(self.id) {
-            // It must hear that from a node that stays. Were it to exit as the only one to know,
-            // the others might lack the majority to decide it again.
+            // It must hear that from a node that stays.
             self.view_where(|newer| newer.epoch() >= decided.epoch, Instant::now() + VOTE_PATIENCE / 10).await;
-        } else if !self.install(decided.clone()).await {
+        } else if self.install(decided.clone()).await {
+            // A leaver passes over a notice that was sent before the map was saved.
+            let leavers = view.peers().filter(|peer| decided.has_left(peer.node));
+            leavers.for_each(|peer| self.notify(peer, Kind::Control, &notice));
+        } else {
             sleep(VOTE_PATIENCE).await;
         }
         decided == next

@@ -68,11 +68,18 @@ impl Node {
         result.await.unwrap_or(false)
     }
 
+    /// A node sends an epoch only once it has saved that map.
+    fn has_a_member_saved(&self, map: &ClusterMap) -> bool {
+        map.members().filter_map(|member| self.peers.get(member.node)).any(|peer| peer.epoch() >= map.epoch)
+    }
+
     async fn save_and_switch(&self, map: Arc<ClusterMap>) -> bool {
         let mut kept = self.keeper.lock().await;
         match self.view() {
             Some(view) if view.map.cluster != map.cluster => return false,
             Some(view) if view.epoch() >= map.epoch => return true,
+            // Were a leaver to exit as the only one to know, the others might lack the majority to decide it again.
+            Some(_) if map.has_left(self.id) && !self.has_a_member_saved(&map) => return false,
             Some(_) => {}
             None => {
                 if let Err(conflict) = self.check_settings(&map) {

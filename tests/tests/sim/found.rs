@@ -139,3 +139,28 @@ async fn a_write_that_waits_to_join_and_then_for_a_purge_keeps_its_deadline() {
     let _ = tokio::join!(biased; client.set("key", "value"), rejoin);
     assert!(sim.count(Event::WriteSlowed) > 0 && sim.unix_time() - began < 2 * SECOND);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_leaver_stays_until_the_one_other_node_has_saved_the_last_map() {
+    // Each drives the change in one of the two runs.
+    for (leaver, stayer) in [("ash", "birch"), ("birch", "ash")] {
+        let sim = Sim::with_nodes(["ash", "birch"]).await;
+        sim.via("ash").set("key", "value").await.unwrap();
+        sim.disk(stayer).set_sync_millis(200..=200);
+        sim.disk(leaver).set_sync_millis(1..=1);
+        let watch = async {
+            sim.until("the leaver has the last map", || {
+                sim.ending(leaver).is_some() || sim.node(leaver).view().unwrap().map.ring.members().len() == 1
+            })
+            .await;
+            assert_eq!(sim.node(stayer).view().unwrap().map.ring.members().len(), 1);
+        };
+        tokio::join!(biased; watch, sim.change(stayer, Change::Leave(leaver.into()))).1.unwrap();
+        sim.crash(stayer);
+        sim.start(stayer);
+
+        sim.settle().await;
+        assert_eq!(sim.map().unwrap().ring.members().len(), 1);
+        assert_eq!(sim.via(stayer).get("key").await.unwrap().unwrap(), "value");
+    }
+}
