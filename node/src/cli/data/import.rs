@@ -8,7 +8,7 @@ use futures_util::{TryStreamExt, stream};
 use roundel_client::{Cause, Client, Error, Write};
 
 use super::DataError;
-use super::load::{self, Tally};
+use super::load::{self, Tally, Writers};
 use super::metadump::{KeyList, Keys, unreadable};
 use super::progress::Progress;
 use super::target::{BULK_DEADLINE, MEMCACHED_PORT, Target};
@@ -38,7 +38,7 @@ fn source_address(url: &str) -> Result<String, &'static str> {
 impl Import {
     pub async fn run(self) -> Result<ExitCode, DataError> {
         let started = Instant::now();
-        let target = self.target.connect_for_bulk().await?;
+        let mut writers = Writers::connect(&self.target).await?;
         let source = Client::builder().deadline(BULK_DEADLINE).connect(&self.source).await.map_err(at_source)?;
         if source.cluster_id().is_some() {
             return Err(DataError::Cannot(format!("{} is a Roundel node; use backup and restore", self.source)));
@@ -46,7 +46,7 @@ impl Import {
         let expected = source.stats().await.into_values().find_map(|stats| stats.ok()?.get("curr_items")?.parse().ok());
         let keys = KeyList::fetch(&self.source)?;
         let mut progress = Progress::new("Importing", expected.unwrap_or(0));
-        let copies = stream::iter(keys).map_ok(|keys| copy(source.clone(), target.clone(), keys, self.overwrite));
+        let copies = stream::iter(keys).map_ok(|keys| copy(source.clone(), writers.take_turn(), keys, self.overwrite));
         let (mut tallies, mut total) = (pin!(load::in_parallel(copies)), Tally::default());
         while let Some(tally) = tallies.try_next().await? {
             total += tally;

@@ -15,10 +15,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::DataError;
 use super::progress::items;
+use super::target::Target;
 use super::text::{Output, escaped};
 
 /// Enough to keep every node busy while one batch waits for a disk.
-const BATCHES_AT_ONCE: usize = 6;
+const BATCHES_AT_ONCE: usize = 12;
+/// A node runs one batch of a connection at a time. Batches from several connections share its syncs.
+const CONNECTIONS: usize = 4;
 const UNKNOWN_TRIES: u32 = 8;
 const UNKNOWN_PAUSE: Duration = Duration::from_millis(100);
 
@@ -74,6 +77,27 @@ impl AddAssign for Tally {
         self.gone += other.gone;
         self.refused += other.refused;
         self.first_refusal = self.first_refusal.take().or(other.first_refusal);
+    }
+}
+
+/// The clients that batches are sent through, in turn.
+pub struct Writers {
+    clients: Vec<Client>,
+    turn: usize,
+}
+
+impl Writers {
+    pub async fn connect(target: &Target) -> Result<Self, DataError> {
+        let mut clients = Vec::new();
+        for _ in 0..CONNECTIONS {
+            clients.push(target.connect_for_bulk().await?);
+        }
+        Ok(Self { clients, turn: 0 })
+    }
+
+    pub fn take_turn(&mut self) -> Client {
+        self.turn += 1;
+        self.clients[self.turn % self.clients.len()].clone()
     }
 }
 

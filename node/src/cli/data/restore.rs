@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::archive::{ArchiveError, Block, Frame, Header, Position, Reader};
-use super::load::{self, Tally};
+use super::load::{self, Tally, Writers};
 use super::progress::{Progress, items};
 use super::target::Target;
 use super::text::Output;
@@ -79,10 +79,11 @@ impl Restore {
             }
             return Ok(ExitCode::SUCCESS);
         }
-        let client = self.target.connect_for_bulk().await?;
-        let job = Job { backup: end.checksum, cluster: client.cluster_id().map(|id| id.0), overwrite: self.overwrite };
+        let mut writers = Writers::connect(&self.target).await?;
+        let cluster = writers.take_turn().cluster_id().map(|id| id.0);
+        let job = Job { backup: end.checksum, cluster, overwrite: self.overwrite };
         let mut note = self.earlier_note(&job).unwrap_or(Note { job, blocks: 0, tally: Tally::default() });
-        if let Err(error) = unless_interrupted(self.load(&client, &file, end.items, &mut note)).await {
+        if let Err(error) = unless_interrupted(self.load(writers, &file, end.items, &mut note)).await {
             return Err(if note.blocks > 0 && self.save(&note).is_ok() { error.resumable() } else { error });
         }
         // There may be none, and one left behind would only be ignored or skip what is done.
@@ -90,10 +91,11 @@ impl Restore {
         note.tally.report("Restored", started, self.json)
     }
 
-    async fn load(&self, client: &Client, file: &File, total: u64, note: &mut Note) -> Result<(), DataError> {
+    async fn load(&self, mut writers: Writers, file: &File, total: u64, note: &mut Note) -> Result<(), DataError> {
         let blocks = read_blocks(file).map_err(DataError::in_file(&self.file))?.skip(note.blocks);
         let batches = stream::iter(blocks).map_err(DataError::in_file(&self.file));
-        let mut tallies = pin!(load::in_parallel(batches.map_ok(|block| store(client.clone(), block, self.overwrite))));
+        let mut tallies =
+            pin!(load::in_parallel(batches.map_ok(|block| store(writers.take_turn(), block, self.overwrite))));
         let (mut progress, mut noted) = (Progress::new("Restoring", total), None);
         while let Some(tally) = tallies.try_next().await? {
             note.blocks += 1;
