@@ -177,7 +177,16 @@ impl Count {
     }
 
     fn write(&self, item: &mut Item, value: u64, created: bool, context: &Context) -> Applied {
-        item.value = Bytes::copy_from_slice(itoa::Buffer::new().format(value).as_bytes());
+        let mut digits = itoa::Buffer::new();
+        let digits = digits.format(value).as_bytes();
+        // A counter seldom changes its length, so its old buffer mostly serves again.
+        item.value = match std::mem::take(&mut item.value).try_into_mut() {
+            Ok(mut buffer) if buffer.len() == digits.len() => {
+                buffer.copy_from_slice(digits);
+                buffer.freeze()
+            }
+            _ => Bytes::copy_from_slice(digits),
+        };
         item.cas = context.token(self.cas);
         (Outcome::Counted { value, cas: item.cas, expiry: item.expiry, created }, true)
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Health;
 use crate::command::Usage;
 use crate::events::Event;
-use crate::node::Node;
+use crate::node::{Haste, Node};
 use crate::peer::control::Request;
 use crate::repair::{RepairReport, TransferProgress, leaves, root};
 use crate::settings::Addresses;
@@ -108,7 +108,7 @@ impl Node {
     pub(crate) async fn report(&self) -> NodeReport {
         let store = self.store();
         // Sweeping first keeps what has been flushed or purged out of the counts.
-        self.tidy(&store).await;
+        self.tidy(&store, Haste::Awaited).await;
         let digest = root(&leaves(&store, &Partition::all().collect()));
         NodeReport {
             epoch: self.epoch(),

@@ -20,6 +20,15 @@ const EXPIRY_EFFORT: usize = 500;
 /// Lets writes of 2 GB/s add no more than 5% of the limit between two trims.
 const TRIM_BYTES_PER_MICROSECOND: u64 = 40_000;
 
+/// How soon a sweep is to be done.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Haste {
+    /// It gives way to clients, unless they need the room that it makes.
+    Gently,
+    /// Another node or an operator is waiting for it.
+    Awaited,
+}
+
 impl Node {
     pub(super) fn start_housekeeping(self: &Arc<Self>) {
         self.tasks.spawn(self.clone().watch_resources());
@@ -114,13 +123,36 @@ impl Node {
                     }
                     if step >= SWEEP_STEP {
                         step = 0;
-                        tokio::task::yield_now().await;
+                        self.pause_sweep(store, Haste::Gently).await;
                     }
                 }
                 // Begin elsewhere next time, in case the effort ran out before the end.
                 partitions.nth(self.random() as usize % PARTITIONS);
             }
             sleep(pause).await;
+        }
+    }
+
+    /// Sweeps what is due a step at a time, so that taking digests afterwards does not stall clients.
+    pub(crate) async fn tidy(&self, store: &Store, haste: Haste) {
+        if !store.has_chores(0) {
+            return;
+        }
+        let mut step = 0;
+        for partition in Partition::all() {
+            step += store.access().shard(partition).tidy(partition);
+            if step >= SWEEP_STEP {
+                step = 0;
+                self.pause_sweep(store, haste).await;
+            }
+        }
+    }
+
+    async fn pause_sweep(&self, store: &Store, haste: Haste) {
+        if haste == Haste::Awaited || store.memory().is_nearly_full() {
+            tokio::task::yield_now().await;
+        } else {
+            self.give_way().await;
         }
     }
 

@@ -22,6 +22,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 pub use self::error::{Ending, StartError};
+pub(crate) use self::housekeeping::Haste;
 use self::saved::Keeper;
 use crate::clock::Clock;
 use crate::coordinator::{Pace, Proposer};

@@ -12,7 +12,7 @@ use super::calls::Rebuff;
 use super::wire::{self, Kind};
 use super::{Contact, Peer, Urgency};
 use crate::membership::{MapBallot, Progress};
-use crate::node::Node;
+use crate::node::{Haste, Node};
 use crate::repair::SyncRequest;
 
 /// Each says what answers it. All are safe to repeat.
@@ -109,7 +109,7 @@ impl Node {
             Request::Report => wire::pack(&self.report().await),
             Request::Repair(partitions) => wire::pack(&self.repair_here(partitions).await?),
             Request::Sync(request) => {
-                self.tidy(&self.store()).await;
+                self.tidy(&self.store(), Haste::Awaited).await;
                 self.serve_sync(epoch, request)?
             }
         })

@@ -46,6 +46,7 @@ impl Node {
         let FrameHeader { cluster, clock } = FrameHeader::read(&mut rest).ok_or_else(malformed)?;
         self.check_cluster(cluster).map_err(|error| NetworkError::Closed(error.to_string()))?;
         self.clock.observe(clock);
+        self.warm_for_messages(rest);
         while !rest.is_empty() {
             let message = Message::read(&mut rest).ok_or_else(malformed)?;
             self.note_sender(peer, message.header);

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::pull::Purpose;
 use crate::membership::Progress;
-use crate::node::Node;
+use crate::node::{Haste, Node};
 use crate::store::log::Room;
 use crate::view::View;
 
@@ -28,6 +28,9 @@ const STUCK_AFTER: Duration = Duration::from_secs(5);
 /// Shares of `--memory` in tombstones.
 const HURRIED_PERCENT: u64 = 2;
 const DESPERATE_PERCENT: u64 = 10;
+/// Under load a purge's sync looks at much of the data, so a busy node lets a little garbage wait.
+const VALUES_PER_TOMBSTONE: u64 = 64;
+const LONGEST_BETWEEN_PURGES: Duration = Duration::from_secs(60);
 
 impl Node {
     pub(crate) async fn do_duties(self: Arc<Self>) {
@@ -75,14 +78,18 @@ impl Node {
 
     /// Never returns.
     async fn keep_reporting(&self, view: &View, is_done: bool) -> bool {
-        self.tidy(&view.store).await;
+        self.tidy(&view.store, Haste::Gently).await;
         let began = Instant::now();
         loop {
-            let memory = view.store.memory();
+            let (memory, counts) = (view.store.memory(), view.store.counts());
+            let is_hurried = memory.tombstones_exceed(HURRIED_PERCENT);
+            let is_worth_it = !self.is_busy()
+                || counts.tombstones >= counts.values / VALUES_PER_TOMBSTONE
+                || began.elapsed() > LONGEST_BETWEEN_PURGES;
             let progress = Progress {
                 is_done,
-                has_garbage: view.store.counts().marked > 0,
-                is_hurried: memory.tombstones_exceed(HURRIED_PERCENT),
+                has_garbage: counts.marked > 0 && (is_hurried || is_worth_it),
+                is_hurried,
                 is_desperate: memory.tombstones_exceed(DESPERATE_PERCENT),
                 is_stuck: (view.map.purge.is_syncing() || view.map.change.is_some())
                     && !is_done

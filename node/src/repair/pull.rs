@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use super::donor::{Batch, Digests, Listing, SyncRequest, bucket_digests, leaves, root, word_bytes, words};
 use crate::codec::{Take, put_bytes};
 use crate::events::Event;
-use crate::node::Node;
+use crate::node::{Haste, Node};
 use crate::peer::Peer;
 use crate::peer::calls::Rebuff;
 use crate::peer::control::Request;
@@ -78,10 +78,14 @@ impl Node {
         let as_voter = matches!(purpose, Purpose::Purge | Purpose::Transfer);
         let mut differing = pull.differing(partitions, as_voter).await?;
         // Under load, most differences are writes in flight. Looking again is cheaper than comparing.
-        for _ in 0..2 {
-            if self.is_busy() && !differing.is_empty() {
-                sleep(SECOND_LOOK).await;
-                differing = pull.differing(&differing, as_voter).await?;
+        while self.is_busy() {
+            let Some(first) = differing.iter().next() else { break };
+            sleep(SECOND_LOOK).await;
+            let before = differing.len();
+            differing = pull.differing(&differing, as_voter).await?;
+            let records_spared = (before - differing.len()) * view.store.access().shard(first).entry_count(first);
+            if records_spared < STEP {
+                break;
             }
         }
         pull.compare(&differing.iter().collect::<Vec<_>>()).await?;
@@ -108,21 +112,6 @@ impl Node {
     ) -> Result<Listing, Rebuff> {
         let request = Request::Sync(SyncRequest::Keys { partitions, prefix: Bytes::copy_from_slice(prefix) });
         self.shared().request(Some(peer), view.epoch(), request, patience).await
-    }
-
-    /// Sweeps what is due a step at a time, so that taking digests afterwards does not stall clients.
-    pub(crate) async fn tidy(&self, store: &crate::store::Store) {
-        if !store.has_chores(0) {
-            return;
-        }
-        let mut swept = 0;
-        for partition in Partition::all() {
-            swept += store.access().shard(partition).tidy(partition);
-            if swept > STEP {
-                swept = 0;
-                tokio::task::yield_now().await;
-            }
-        }
     }
 }
 
@@ -157,7 +146,7 @@ impl Pull<'_> {
 
     async fn differing(&self, partitions: &PartitionSet, as_voter: bool) -> Result<PartitionSet, Rebuff> {
         let store = &self.view.store;
-        self.node.tidy(store).await;
+        self.node.tidy(store, Haste::Gently).await;
         let ours = leaves(store, partitions);
         let request = SyncRequest::Digests { partitions: Box::new(partitions.clone()), root: root(&ours), as_voter };
         let theirs: Digests = self.ask(request).await?;

@@ -89,6 +89,21 @@ impl Node {
         store.log().is_some_and(|log| log.backlog() > self.backlog_limit())
     }
 
+    /// Requests that came singly to their coordinator have a message each. This overlaps their cache misses.
+    #[inline]
+    pub(crate) fn warm_for_messages(&self, mut messages: &[u8]) {
+        let first_key = |Message { header, mut body }| match header.kind {
+            Kind::Ask => Question::read(&mut body).map(|question| question.key).filter(|key| !key.is_empty()),
+            Kind::Store => Record::decode(&mut body).map(|(key, _)| key),
+            _ => None,
+        };
+        let keys = std::iter::from_fn(|| Message::read(&mut messages)).filter_map(first_key);
+        let keys: smallvec::SmallVec<[Key; 32]> = keys.map(|key| self.hasher.key(key)).collect();
+        if keys.len() > 1 {
+            self.store().access().warm_versions(keys.iter());
+        }
+    }
+
     #[inline]
     pub(crate) fn serve_as_replica(&self, from: &Arc<Peer>, message: Message) {
         if let Err(rebuff) = self.try_serve(from, message) {

@@ -58,6 +58,12 @@ impl Bucket {
     pub fn is_marked(self) -> bool {
         self.0 & MARK != 0
     }
+
+    /// One test and not two, since a walk could not predict which buckets are empty.
+    #[inline]
+    pub fn is_wanted(self, marked_only: bool) -> bool {
+        self.0 & if marked_only { MARK } else { u64::MAX } != 0
+    }
 }
 
 #[derive(Default)]

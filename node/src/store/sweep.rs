@@ -10,8 +10,11 @@ use super::shard::Shard;
 use super::table::{Chore, Place};
 use crate::command::{Expiry, MAX_KEY, UnixSeconds};
 
+/// Passing over this many unmarked keys in an index costs about as much as looking at one record.
+const SKIPS_PER_VISIT: usize = 16;
+
 impl Shard {
-    /// Does the partition's chore, if it has one. Returns how many records it looked at.
+    /// Does the partition's chore, if it has one. Returns the effort, counted in records looked at.
     #[inline]
     pub fn tidy(&mut self, partition: Partition) -> usize {
         match std::mem::take(&mut self.table.part_mut(partition).chore) {
@@ -48,18 +51,20 @@ impl Shard {
 
     /// Visits each record at least once. `visit` may change or remove the one it is given.
     fn sweep(&mut self, partition: Partition, marked_only: bool, mut visit: impl FnMut(&mut Self, Place)) -> usize {
-        let visits = self.table.entries(partition, marked_only).count();
+        let effort = self.table.prefetch_partition(partition, marked_only)
+            + if marked_only { self.entry_count(partition).div_ceil(SKIPS_PER_VISIT) } else { 0 };
         let mut place = Place { partition, bucket: 0 };
-        while let Some(&bucket) = self.table.part(partition).index.buckets.get(place.bucket) {
+        while let Some(skipped) = (self.table.part(partition).index.buckets[place.bucket..].iter())
+            .position(|bucket| bucket.is_wanted(marked_only))
+        {
             let before = self.entry_count(partition);
-            if !bucket.is_empty() && (bucket.is_marked() || !marked_only) {
-                visit(self, place);
-            }
+            place.bucket += skipped;
+            visit(self, place);
             // After a removal, a later bucket may have moved here.
             place.bucket += usize::from(self.entry_count(partition) == before);
         }
         self.table.shrink(partition);
-        visits
+        effort
     }
 
     /// Nothing here is logged: replay brings back only what is just as dead.

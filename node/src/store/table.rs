@@ -234,10 +234,16 @@ impl Table {
 
     /// The partition's entries, after starting to load them all.
     pub fn entries(&self, partition: Partition, marked_only: bool) -> impl Iterator<Item = Entry<'_>> {
+        self.prefetch_partition(partition, marked_only);
         let buckets = self.part(partition).index.buckets.iter().enumerate();
-        let wanted = buckets.filter(move |(_, bucket)| !bucket.is_empty() && (bucket.is_marked() || !marked_only));
-        wanted.clone().for_each(|(_, bucket)| prefetch(&self.arena.get(bucket.handle())[0]));
+        let wanted = buckets.filter(move |(_, bucket)| bucket.is_wanted(marked_only));
         wanted.map(move |(bucket, _)| self.entry(Place { partition, bucket }))
+    }
+
+    /// Returns how many records it started to load.
+    pub fn prefetch_partition(&self, partition: Partition, marked_only: bool) -> usize {
+        let wanted = self.part(partition).index.buckets.iter().filter(|bucket| bucket.is_wanted(marked_only));
+        wanted.inspect(|bucket| prefetch(&self.arena.get(bucket.handle())[0])).count()
     }
 
     #[inline]
