@@ -1,11 +1,9 @@
 //! The tasks of one node, kept together so that they can all be stopped at once.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
 
 use crate::host::Machine;
 
@@ -36,17 +34,6 @@ impl Tasks {
     pub fn stop(&self) {
         let running = self.running.lock().take();
         drop(running);
-    }
-}
-
-/// Gives other tasks up to `turns` of the scheduler to add to a batch. Turns that are long end it sooner.
-pub async fn gather(turns: usize, is_enough: impl Fn() -> bool) {
-    let until = Instant::now() + Duration::from_micros(300);
-    for _ in 0..turns {
-        tokio::task::yield_now().await;
-        if is_enough() || Instant::now() >= until {
-            break;
-        }
     }
 }
 

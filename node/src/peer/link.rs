@@ -12,20 +12,21 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::Peer;
 use super::wire::{FRAME_HEADER, MESSAGE_HEADER, Message};
 use crate::events::Event;
 use crate::host::{self, FrameReceiver, FrameSender, MAX_FRAME, NetworkError};
 use crate::node::Node;
-use crate::tasks::gather;
 
 /// A frame takes no more messages once it is this long, so that the reader can start on it.
 const FRAME_TARGET: usize = 128 << 10;
 /// How long a message that nobody waits for may wait for company.
 const LAZY_WAIT: Duration = Duration::from_millis(2);
-/// The most turns of the scheduler that a frame stays open for.
+/// The most turns of the scheduler that a frame stays open for, and the time after which it takes no other.
 const GATHER_TURNS: usize = 4;
+const GATHER_TIME: Duration = Duration::from_micros(300);
 /// How long a replaced link is still read, for what was already on its way.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -145,7 +146,13 @@ impl Link {
     /// requests. It only yields, so an idle node does not wait, and a lone request has nobody to yield to.
     async fn gather(&self, node: &Node) {
         if node.calls.are_many() {
-            gather(GATHER_TURNS, || self.outbox.lock().bytes >= FRAME_TARGET).await;
+            let until = Instant::now() + GATHER_TIME;
+            for _ in 0..GATHER_TURNS {
+                tokio::task::yield_now().await;
+                if Instant::now() >= until || self.outbox.lock().bytes >= FRAME_TARGET {
+                    break;
+                }
+            }
         }
     }
 

@@ -27,13 +27,9 @@ use self::segment::{BLOCK_HEADER, ENTRY_HEADER, Segment};
 use self::writer::{Head, Writer};
 use super::preamble::NewerFormat;
 use crate::host::{Disk, DiskError};
-use crate::tasks::gather;
 
 /// A block takes no more entries once it is this long.
 const BLOCK_TARGET: usize = 2 << 20;
-/// A sync costs as much as several requests, so a small one first lets those that are ready join it.
-const GATHER_TURNS: usize = 8;
-const GATHER_BYTES: usize = 4 << 10;
 
 /// A place in the log since it was opened. The default is always durable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -279,10 +275,6 @@ impl Log {
     /// Commits, and waits until `lsn` is durable. On a full disk that lasts until space is freed.
     /// Cancel-safe.
     pub async fn synced(&self, lsn: Lsn) -> Result<(), LogFailure> {
-        let is_enough = || self.durable() >= lsn || self.backlog() >= GATHER_BYTES;
-        if !is_enough() {
-            gather(GATHER_TURNS, is_enough).await;
-        }
         if self.durable() < lsn {
             self.commit();
         }
