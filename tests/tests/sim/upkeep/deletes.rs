@@ -36,6 +36,32 @@ async fn an_idle_cluster_purges_within_twenty_seconds() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_busy_cluster_purges_much_garbage_soon_and_a_little_within_two_minutes() {
+    let sim = Sim::with_nodes(TREES).await;
+    fill(sim.via("ash"), 0..2000, "value").await;
+    let keep_busy = async {
+        loop {
+            fill(sim.via("ash"), 2000..2001, "value").await;
+            sim.run_for(SECOND / 50).await;
+        }
+    };
+    let delete = async {
+        do_all(sim.via("birch"), 0..5, Request::Delete).await;
+        sim.run_for(30 * SECOND).await;
+        assert_eq!(sim.count(Event::Purge), 0);
+        assert!(purged(&sim, &TREES).await < 90 * SECOND);
+
+        do_all(sim.via("birch"), 5..500, Request::Delete).await;
+        assert!(purged(&sim, &TREES).await < 20 * SECOND);
+    };
+    tokio::select! {
+        biased;
+        () = keep_busy => {}
+        () = delete => {}
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_delete_outlasts_an_absence_of_days() {
     let sim = Sim::with_nodes(TREES).await;
     sim.via("ash").set("key", "old").await.unwrap();

@@ -5,6 +5,7 @@ use roundel::command::{Backend, Cause, Failure};
 use roundel::events::Event;
 use roundel::node::{Ending, StartError};
 use roundel::peer::wire::Kind;
+use roundel::store::log::Room;
 use roundel_tests::history::Request;
 use roundel_tests::sim::{DiskFault, Sim, Traffic};
 
@@ -180,7 +181,10 @@ async fn a_replica_with_a_full_disk_still_takes_the_deletes_that_it_missed() {
     fill(sim.via("ash"), 0..1000, &value).await;
     sim.settle().await;
     sim.disk("cedar").set_free_space(500 << 10);
-    fill(sim.via("ash"), 1000..5000, &value).await;
+    // A burst before it has noticed could use up the reserve, and leave no room even for deletes.
+    fill(sim.via("ash"), 1000..1100, &value).await;
+    sim.until("cedar notices", || sim.node("cedar").store().disk_room() == Room::DeletesOnly).await;
+    fill(sim.via("ash"), 1100..5000, &value).await;
 
     sim.drop_messages(Traffic::of(Kind::Store).or(Kind::Merge).to("cedar"));
     do_all(sim.via("ash"), 0..1000, Request::Delete).await;
