@@ -102,6 +102,18 @@ impl History {
         ticket
     }
 
+    /// A write at a weak quorum. Its outcome counts as unknown, and clocks decide its place: a request
+    /// that is under way may see it, though a write that has since been acknowledged outranks it.
+    pub fn begin_weak(&self, key: &str, request: Request, now: Duration) -> Ticket {
+        let is_under_way = |it: &&Operation| it.key.as_deref() == Some(key) && it.ended.order == it.began.order;
+        let earliest = self.0.lock().operations.iter().find(is_under_way).map(|operation| operation.began);
+        let ticket = self.begin("weak", key, request, now);
+        self.end(ticket, Reply::Unknown, now);
+        let operation = &mut self.0.lock().operations[ticket.0];
+        operation.began = earliest.unwrap_or(operation.began);
+        ticket
+    }
+
     /// Says that these were pipelined, so that those on one key must take effect in this order.
     pub fn pipelined(&self, tickets: &[Ticket]) {
         let operations = &mut self.0.lock().operations;

@@ -41,6 +41,20 @@ fn an_unknown_write_applies_late_or_never_but_not_twice() {
 }
 
 #[test]
+fn a_weak_write_may_come_before_an_earlier_write_only_for_a_request_under_way() {
+    for is_under_way in [true, false] {
+        let (history, now) = (History::default(), Duration::ZERO);
+        let begin = |request| history.begin("client", "key", request, now);
+        let early = is_under_way.then(|| begin(Request::Get));
+        history.end(begin(set("strong")), STORED, now);
+        history.begin_weak("key", set("weak"), now);
+        history.end(early.unwrap_or_else(|| begin(Request::Get)), hit("weak"), now);
+        history.end(begin(Request::Get), hit("strong"), now);
+        assert_eq!(history.check(Allowances::default()).is_ok(), is_under_way);
+    }
+}
+
+#[test]
 fn a_write_that_was_not_applied_must_never_show() {
     assert!(!accepts(&[(set("a"), Reply::NotApplied), (Request::Get, hit("a"))]));
 }

@@ -12,6 +12,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use roundel::command::Backend;
+use tokio::time::Instant;
 
 pub use self::campaign::{Campaign, Findings};
 use self::nemesis::{NAMES, Nemesis};
@@ -22,6 +23,8 @@ use crate::history::{Allowances, Reply, Request};
 
 /// Honest clocks' skew, and the time that a report of the time may spend on its way.
 const CLOCK_ERROR: Duration = Duration::from_millis(1500);
+/// Reads do not see a write that a stand-in holds for its replicas, and a node hands off about once a second.
+const HANDOFF_TIME: Duration = Duration::from_secs(5);
 
 /// What a run that passed went through.
 #[derive(Debug, PartialEq)]
@@ -69,8 +72,12 @@ async fn play(sim: &Sim, plan: &Plan, dice: &Dice) -> Run {
     let eviction = plan.cache && (plan.cramped || nemesis.was_emptied());
     if !eviction && !plan.flushes && !nemesis.may_have_lost_a_copy() {
         let client = sim.via(sim.nodes()[0].name()).unrecorded();
+        let began = Instant::now();
         for key in workload.weakly_written.into_inner() {
-            assert!(matches!(client.get(&key).await, Ok(Some(_))), "the weak write of {key} was lost");
+            while !matches!(client.get(&key).await, Ok(Some(_))) {
+                assert!(began.elapsed() < HANDOFF_TIME, "the weak write of {key} was lost");
+                sim.run_for(HANDOFF_TIME / 20).await;
+            }
         }
     }
     nemesis.set_back.get().inspect(|&&since| sim.excuse_doubts_after(since));

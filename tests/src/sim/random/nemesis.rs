@@ -301,8 +301,14 @@ impl<'a> Nemesis<'a> {
         let has =
             |map: &ClusterMap, life| map.ring.members().iter().chain(map.target().members()).any(|it| it.life == life);
         let mut lost = self.lost.lock();
+        // If only this node knew that the last loss is made good, the others would count two at once.
+        let is_known_elsewhere = |life| {
+            let others = self.sim.nodes().into_iter().filter(|other| other.id() != node.id());
+            let newest = others.filter_map(|other| other.view()).max_by_key(|view| view.epoch());
+            newest.is_some_and(|view| !has(&view.map, life))
+        };
         let is_safe = map.ring.copies().min(map.target().copies()) >= 3
-            && lost.is_none_or(|life| !has(&map, life))
+            && lost.is_none_or(|life| !has(&map, life) && is_known_elsewhere(life))
             && has(&map, node.store().life)
             // A wiped disk took a vote on the map with it, even if the life that it held is out of the map.
             && map.voters().iter().all(|&voter| self.sim.nodes().iter().any(|node| node.id() == voter))

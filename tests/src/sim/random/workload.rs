@@ -148,7 +148,6 @@ impl<'a> Workload<'a> {
         }
     }
 
-    /// To clients that use majorities, a weak write is like one whose outcome is unknown.
     async fn weak_request(&self) {
         let (sim, key, value) = (self.sim, self.key(), self.value());
         let client = self.any_node().with_quorum(self.dice.pick(&[Quorum::Any, Quorum::Any, Quorum::Count(1)]));
@@ -159,7 +158,7 @@ impl<'a> Workload<'a> {
             }
         } else if self.dice.chance(0.5) {
             let ticket =
-                sim.history().begin("weak", &key, Request::Set { value: value.clone(), expiry: 0 }, sim.unix_time());
+                sim.history().begin_weak(&key, Request::Set { value: value.clone(), expiry: 0 }, sim.unix_time());
             if let Err(Failure::NotApplied(_)) = client.set(&key, &value).await {
                 sim.history().end(ticket, Reply::NotApplied, sim.unix_time());
             }
