@@ -3,7 +3,7 @@
 use roundel::membership::{ChangeError, Plan};
 use roundel::node::{Ending, StartError};
 use roundel_ring::PARTITIONS;
-use roundel_tests::sim::Sim;
+use roundel_tests::sim::{Fate, Sim, Traffic};
 
 use super::{FIVE, ITEMS, SECOND, count_items, fill, item, members};
 use crate::TREES;
@@ -124,4 +124,27 @@ async fn a_lone_node_with_a_damaged_log_starts_only_to_be_salvaged() {
     assert!(sim.via("ash").unrecorded().get(&item(0).0).await.is_err());
     recover(&sim, "ash").await;
     assert_eq!(count_items(&sim, "ash").await, ITEMS);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_disk_lost_before_the_first_refill_is_announced_needs_a_recovery_that_loses_nothing() {
+    let sim = Sim::with_nodes(TREES).await;
+    fill(&sim, "ash").await;
+    sim.settle().await;
+    let is_changing = |name: &&str| sim.node(name).view().is_some_and(|view| view.map.change.is_some());
+    sim.wipe("birch");
+    sim.start("birch");
+    sim.until("all know of the refill", || ["ash", "cedar", "birch"].iter().all(is_changing)).await;
+    sim.meddle(Traffic::map_decisions(), Fate::LastWord);
+    sim.until("the driver has ended it", || !TREES.iter().all(is_changing)).await;
+    let (driver, survivor) = if is_changing(&"ash") { ("cedar", "ash") } else { ("ash", "cedar") };
+    sim.wipe(driver);
+    sim.heal();
+    sim.start(driver);
+
+    sim.run_for(20 * SECOND).await;
+    assert!(sim.status(survivor).await.health.needs_recovery(false));
+    recover(&sim, survivor).await;
+    sim.settle().await;
+    assert_eq!(count_items(&sim, survivor).await, ITEMS);
 }
