@@ -76,7 +76,7 @@ pub struct Topology {
     pub ring: Bytes,
 }
 
-/// The outcome of a get that was not answered, because its batch had fetched too much from other nodes.
+/// The outcome of a command that was not run, because its batch had too many bytes of values already.
 pub const PUT_OFF: Outcome = Outcome::Failed(Failure::NotApplied(Cause::Overloaded));
 
 /// Whether running the batch again would do no harm. Only such a batch has gets put off.

@@ -248,6 +248,14 @@ pub enum Outcome {
     Failed(Failure),
 }
 
+impl Outcome {
+    /// The item that it returns to the client, if any.
+    #[inline]
+    pub fn item(&self) -> Option<&Item> {
+        if let Self::Hit { item, .. } | Self::Won { item, .. } = self { Some(item) } else { None }
+    }
+}
+
 /// A number of one or more digits and nothing else, if it fits.
 #[inline]
 pub(crate) fn decimal(digits: &[u8]) -> Option<u64> {

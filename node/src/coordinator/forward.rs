@@ -14,7 +14,7 @@ use super::proposer::{Lanes, lane_of};
 use super::round::Stale;
 use super::{AtomicAt, Deadline};
 use crate::codec::put_bytes;
-use crate::command::{Atomic, Cause, Failure, Outcome};
+use crate::command::{Atomic, Cause, Failure, Outcome, PUT_OFF};
 use crate::events::Event;
 use crate::node::Node;
 use crate::peer::calls::{Mailbox, Rebuff};
@@ -30,6 +30,11 @@ const CHECK_EVERY: Duration = Duration::from_millis(50);
 
 /// The command was not run, and is to be sent again by a newer map.
 pub const MOVED: Outcome = Outcome::Failed(Failure::NotApplied(Cause::Overtaken));
+
+/// Whether the command was not run, and may go to a proposer again.
+fn is_unsent(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::Failed(_)) && (*outcome == MOVED || *outcome == PUT_OFF)
+}
 
 /// Whether running it twice, or never, changes nothing.
 pub fn is_harmless(atomic: &Atomic) -> bool {
@@ -66,29 +71,39 @@ struct Forwarding<'v, 'a> {
 }
 
 impl Node {
-    pub(super) async fn run_atomic(&self, commands: &[AtomicAt<'_>], deadline: Deadline) -> Vec<Outcome> {
+    pub(super) async fn run_atomic(&self, commands: &[AtomicAt<'_>], mut deadline: Deadline) -> Vec<Outcome> {
         let mut outcomes: Vec<_> = commands.iter().map(|_| MOVED).collect();
         let mut places: Vec<usize> = (0..commands.len()).collect();
         while let Some(view) = self.view().filter(|_| Instant::now() < deadline.end) {
+            let sent = places.len();
             self.forward(&view, commands, places, &mut outcomes, deadline).await;
-            places = (0..commands.len()).filter(|&place| outcomes[place] == MOVED).collect();
+            places = (0..commands.len()).filter(|&place| is_unsent(&outcomes[place])).collect();
             if places.is_empty() {
                 return outcomes;
             }
-            // The node that has the newer map may die before it is fetched.
-            let until = deadline.ask.min(Instant::now() + PASS_OVER_AFTER);
-            self.events.note(Event::EpochRestart);
-            self.view_where(|next| next.epoch() > view.epoch(), until).await;
+            if outcomes.contains(&MOVED) {
+                // The node that has the newer map may die before it is fetched.
+                let until = deadline.ask.min(Instant::now() + PASS_OVER_AFTER);
+                self.events.note(Event::EpochRestart);
+                self.view_where(|next| next.epoch() > view.epoch(), until).await;
+            } else if places.len() == sent {
+                break;
+            } else if outcomes.iter().filter(|outcome| matches!(outcome, Outcome::Failed(_))).count() == places.len() {
+                // Commands on many long values are many requests, each with a deadline of its own.
+                deadline = Deadline::from(Instant::now());
+            }
             if Instant::now() >= deadline.ask {
                 break;
             }
         }
-        let unsent = outcomes.iter_mut().filter(|outcome| **outcome == MOVED);
-        unsent.for_each(|outcome| *outcome = self.fail(Failure::NotApplied(Cause::NoQuorum)));
+        for outcome in outcomes.iter_mut().filter(|outcome| is_unsent(outcome)) {
+            let cause = if *outcome == MOVED { Cause::NoQuorum } else { Cause::Overloaded };
+            *outcome = self.fail(Failure::NotApplied(cause));
+        }
         outcomes
     }
 
-    /// Sends the commands at `places` by one map. Those that need a newer one stay [`MOVED`].
+    /// Sends the commands at `places` by one map. Those that need a newer one end as [`MOVED`].
     async fn forward(
         &self,
         view: &View,
@@ -153,7 +168,10 @@ impl<'v> Forwarding<'v, '_> {
         for place in places {
             let (_, key, atomic) = &self.commands[place];
             let partition = Partition::of(key);
-            let Ok(peer) = self.proposer_of(partition, now, &mut judged) else { continue };
+            let Ok(peer) = self.proposer_of(partition, now, &mut judged) else {
+                self.outcomes[place] = MOVED;
+                continue;
+            };
             let known = sorted.iter().position(|(parcel, ..)| parcel.peer.map(|p| p.node) == peer.map(|p| p.node));
             let which = known.unwrap_or_else(|| {
                 let mut body = Vec::with_capacity(size_of::<Lanes>() + 40 * room);
@@ -193,7 +211,7 @@ impl<'v> Forwarding<'v, '_> {
                 self.unwilling.push(peer);
                 self.send(places);
             }
-            None => self.give_up(&places, Failure::NotApplied(Cause::Overloaded)),
+            None => places.iter().for_each(|&place| self.outcomes[place] = PUT_OFF),
         }
     }
 
@@ -202,7 +220,7 @@ impl<'v> Forwarding<'v, '_> {
         let Ok(mut reply) = answer else { return self.send_elsewhere(tag) };
         for place in std::mem::take(&mut parcel.places) {
             self.outcomes[place] = match Outcome::decode(&mut reply) {
-                Some(Outcome::Failed(failure)) if Outcome::Failed(failure) != MOVED => self.node.fail(failure),
+                Some(Outcome::Failed(failure)) if !is_unsent(&Outcome::Failed(failure)) => self.node.fail(failure),
                 Some(outcome) => outcome,
                 None => self.node.fail(Failure::Unknown(Cause::ProposerSilent)),
             };

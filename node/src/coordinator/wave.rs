@@ -19,7 +19,7 @@ use super::proposer::Request;
 use super::round::NOBODY;
 use super::write::{Origin, Write};
 use crate::codec::Take;
-use crate::command::{Atomic, Cause, Context, Failure, Item, Outcome};
+use crate::command::{Atomic, Cause, Context, Failure, Item, Outcome, PUT_OFF};
 use crate::events::Event;
 use crate::node::Node;
 use crate::replica::format::Want;
@@ -34,10 +34,16 @@ const POLITE_FOR: Duration = Duration::from_millis(300);
 const POLITE_TO_THE_LIVING: Duration = Duration::from_millis(800);
 /// A wave ends this much before its coordinators give up, so that they learn how it ended.
 const REPLY_TIME: Duration = Duration::from_millis(150);
+/// A short command can rewrite or return a long value. Once a round has this many bytes of them, it
+/// puts off the rest of each request that has had its share.
+const ROUND_BYTES: usize = 2 << 20;
+const REQUEST_SHARE: usize = 64 << 10;
 
 struct Step<'a> {
     /// Its place in [`Wave::subjects`].
     subject: usize,
+    /// The number of the request that it came in.
+    request: usize,
     atomic: Atomic<'a>,
     outcome: Outcome,
     routed_by: Epoch,
@@ -58,8 +64,33 @@ struct Subject<'a> {
 struct Draft {
     stamp: Stamp,
     item: Option<Item>,
+    /// A command has been applied to it.
+    is_used: bool,
     is_changed: bool,
     room: Result<(), Cause>,
+}
+
+/// The bytes of values that a round has taken on, in all and for the request that it has reached.
+#[derive(Default)]
+struct Load {
+    total: usize,
+    request: usize,
+    of_request: usize,
+}
+
+impl Load {
+    /// Once true of a request it stays so, which keeps each key's commands in order.
+    fn is_enough_for(&mut self, request: usize) -> bool {
+        if request != self.request {
+            (self.request, self.of_request) = (request, 0);
+        }
+        self.total >= ROUND_BYTES && self.of_request >= REQUEST_SHARE
+    }
+
+    fn add(&mut self, bytes: usize) {
+        self.total += bytes;
+        self.of_request += bytes;
+    }
 }
 
 struct Wave<'a> {
@@ -94,7 +125,7 @@ impl<'a> Wave<'a> {
     fn decode(&mut self, requests: &'a [Request]) -> Vec<usize> {
         let mut subjects = HashMap::with_hasher(self.node.hasher.for_maps());
         self.steps.reserve(requests.iter().map(|request| request.body.len() / 32).sum::<usize>().min(4096));
-        let decode_request = |request: &'a Request| {
+        let decode_request = |(number, request): (usize, &'a Request)| {
             let mut input = &request.body[..];
             while let Some((key, atomic)) = input.take_bytes().zip(Atomic::decode(&mut input)) {
                 if key.len() > u8::MAX.into() {
@@ -113,6 +144,7 @@ impl<'a> Wave<'a> {
                 });
                 self.steps.push(Step {
                     subject,
+                    request: number,
                     atomic,
                     outcome: Outcome::Miss,
                     routed_by: request.epoch,
@@ -121,7 +153,7 @@ impl<'a> Wave<'a> {
             }
             self.steps.len()
         };
-        requests.iter().map(decode_request).collect()
+        requests.iter().enumerate().map(decode_request).collect()
     }
 
     async fn run(&mut self) {
@@ -179,6 +211,7 @@ impl<'a> Wave<'a> {
         }
         self.draft(view, &open, &mut ask, ballot).await;
         self.apply(view).await?;
+        self.release_unused(view, ballot).await;
         self.store(view, ballot).await;
         Ok(node.view().filter(|view| view.issuer().is_some()).unwrap_or_else(|| view.clone()))
     }
@@ -226,6 +259,7 @@ impl<'a> Wave<'a> {
             subject.draft = Some(Draft {
                 stamp: newest.version.stamp,
                 item: is_live.then_some(newest.item),
+                is_used: false,
                 is_changed: false,
                 room,
             });
@@ -247,8 +281,13 @@ impl<'a> Wave<'a> {
     async fn apply(&mut self, view: &View) -> Result<(), Cause> {
         let mut tokens = self.node.stamps(view, self.steps.len(), self.deadline.end).await?;
         let mut context = Context { now: self.node.clock.now(), cas: 0, max_value: self.node.settings.max_value };
+        let mut load = Load::default();
         for step in self.steps.iter_mut().filter(|step| step.is_open) {
             let Some(draft) = &mut self.subjects[step.subject].draft else { continue };
+            if load.is_enough_for(step.request) {
+                (step.outcome, step.is_open) = (PUT_OFF, false);
+                continue;
+            }
             context.cas = tokens.draw().0;
             let undo = draft.room.err().filter(|_| step.atomic.may_grow()).map(|cause| (cause, draft.item.clone()));
             let (outcome, changed) = step.atomic.apply(&mut draft.item, &context);
@@ -262,8 +301,25 @@ impl<'a> Wave<'a> {
                     outcome
                 }
             };
+            let is_first = !std::mem::replace(&mut draft.is_used, true);
+            let stored = draft.item.as_ref().filter(|_| is_first);
+            load.add(stored.into_iter().chain(step.outcome.item()).map(|item| item.value.len()).sum());
         }
         Ok(())
+    }
+
+    /// Lets go of the keys whose commands were all put off.
+    async fn release_unused(&mut self, view: &View, ballot: Stamp) {
+        let mut unused = Vec::new();
+        for (place, subject) in self.subjects.iter_mut().enumerate() {
+            if subject.draft.take_if(|draft| !draft.is_used).is_some() {
+                subject.is_open = false;
+                unused.push(place);
+            }
+        }
+        if !unused.is_empty() {
+            self.release(view, &unused, ballot).await;
+        }
     }
 
     async fn store(&mut self, view: &Arc<View>, ballot: Stamp) {

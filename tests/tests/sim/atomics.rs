@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use roundel::command::Failure;
 use roundel::peer::wire::Kind;
+use roundel::settings::Settings;
 use roundel_tests::history::Request;
 use roundel_tests::sim::{Client, Sim, Traffic};
 
@@ -202,4 +203,23 @@ async fn a_node_without_a_quorum_gives_an_error_and_never_a_miss() {
     sim.heal();
     sim.settle().await;
     assert_eq!(ash.get("key").await, Ok(None), "what was not applied must stay so");
+}
+
+#[tokio::test(start_paused = true)]
+async fn short_commands_on_many_long_values_all_apply_once_and_in_order() {
+    let settings = Settings { memory: 256 << 20, ..Settings::default() };
+    let (sim, long) = (Sim::with_settings(TREES, settings).await, "x".repeat(500_000));
+    let client = sim.via("ash").unrecorded();
+    let keys: Vec<_> = (0..100).map(|number| format!("long{number}")).collect();
+    for key in &keys {
+        client.set(key, &long).await.unwrap();
+    }
+    TREES.iter().for_each(|name| sim.disk(name).set_sync_millis(60..=60));
+
+    let appends = |word: &'static str| keys.iter().map(move |key| (key.clone(), Request::Append(word.into())));
+    let answers = client.pipeline(appends(" a").chain(appends(" b")).collect()).await;
+    assert_eq!(answers.into_iter().find_map(Result::err), None);
+    for key in &keys {
+        assert_eq!(client.get(key).await.unwrap().unwrap().strip_prefix(&long), Some(" a b"));
+    }
 }

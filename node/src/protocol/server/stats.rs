@@ -94,7 +94,7 @@ impl Stats {
     pub(super) fn count_batch(&mut self, batch: &Batch<'_>, outcomes: &[Outcome], mix: &mut Mix) -> (usize, usize) {
         let (mut hits, mut sets, mut found, mut bytes) = (0, 0, 0, 0);
         for (command, outcome) in batch.commands().iter().zip(outcomes) {
-            if let Outcome::Hit { item, .. } | Outcome::Won { item, .. } = outcome {
+            if let Some(item) = outcome.item() {
                 found += usize::from(command.op.is_retrieval());
                 bytes += item.value.len();
             }
