@@ -100,6 +100,9 @@ impl Decoder {
     }
 }
 
+/// The most values that a batch asks for once one of them comes with a write, as in `gat`.
+const WRITING_WINDOW: usize = 32;
+
 /// Decoding one request either lets the next follow or stops the batch.
 type Step<'a, T = ()> = Result<T, Stop<'a>>;
 
@@ -189,10 +192,21 @@ impl<'a> Reader<'a, '_> {
         let writes = !matches!(&command.op, Op::Get(get) if get.create.is_none());
         match self.rules.rights.check(&command.key, writes) {
             Ok(()) => {
-                self.batch.retrievals += usize::from(command.op.is_retrieval());
+                if command.op.is_retrieval() {
+                    self.batch.retrievals += 1;
+                    self.narrow_window_if(writes);
+                }
                 self.batch.push(command, reply);
             }
             Err(denial) => self.refuse(voice, denial),
+        }
+    }
+
+    /// Values that come with a write are copies, and their batch cannot be cut short if they prove long.
+    #[inline]
+    fn narrow_window_if(&mut self, retrieval_writes: bool) {
+        if retrieval_writes {
+            self.rules.window = self.rules.window.min(WRITING_WINDOW);
         }
     }
 

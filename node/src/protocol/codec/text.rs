@@ -133,7 +133,8 @@ impl<'a> Reader<'a, '_> {
         let rights = self.rules.rights;
         let check =
             |key: &[u8]| if key.len() > MAX_KEY { Err(Refusal::BAD_LINE) } else { rights.check(key, touch.is_some()) };
-        let room = self.rules.window - self.batch.retrievals;
+        self.narrow_window_if(touch.is_some());
+        let room = self.rules.window.saturating_sub(self.batch.retrievals).max(1);
         let commands = &mut self.batch.commands;
         let (first, line_end) = (commands.len(), keys.0.as_ptr_range().end.addr());
         let mut verdict = Ok(());

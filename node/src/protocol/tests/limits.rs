@@ -27,6 +27,15 @@ async fn the_window_closes_for_a_large_value_and_opens_again_even_on_misses() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn values_that_come_with_a_write_have_a_narrow_window() {
+    for touches in [format!("gat 0{}|", " k".repeat(70)), "mg k v T0|".repeat(70)] {
+        let port = Port::new();
+        port.say(&format!("{}get{}|mn|{touches}", set("k", 1), " k".repeat(32 + 256))).await;
+        assert_eq!(port.table.state.lock().batches[1..], [256, 32, 32, 6]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_megabyte_of_keys_is_answered_but_an_endless_line_is_closed() {
     let port = Port::new();
     let key = "k".repeat(99);
